@@ -1,0 +1,21 @@
+"""Encoders, their fine-tuning, and the search for a text's nearest training rows."""
+
+from carp.retrievers.encoder import Encoder, Reading
+from carp.retrievers.finetune import finetune
+from carp.retrievers.head import Head
+from carp.retrievers.index import Example, Index, Neighbour
+from carp.retrievers.lexicon import Lexicon
+from carp.retrievers.retriever import RandomEncoder, Retriever
+
+__all__ = [
+    "Encoder",
+    "Example",
+    "Head",
+    "Index",
+    "Lexicon",
+    "Neighbour",
+    "RandomEncoder",
+    "Reading",
+    "Retriever",
+    "finetune",
+]

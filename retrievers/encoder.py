@@ -1,0 +1,103 @@
+"""Text to unit vectors, with a Hugging Face encoder."""
+
+import copy
+import functools
+import re
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from carp import hardware
+from carp.batching import CHARACTERS_PER_TOKEN, batches_by_length, padded
+from carp.models import pretrained, quietly
+from carp.progress import bar
+
+
+class Reading(BaseModel):
+    """How an encoder reads a text."""
+
+    model_config = ConfigDict(frozen=True)
+
+    max_tokens: int
+    pooling: Literal["mean", "first", "pooler"] = "mean"
+    prefix: str = ""
+
+    @classmethod
+    def usual_for(cls, name: str, max_tokens: int) -> "Reading":
+        """As the model's family was trained to."""
+        family = re.split(r"[^a-z0-9]", Path(name).name.lower())
+        pooling = "pooler" if "simcse" in family else "first" if "bge" in family else "mean"
+        return cls.model_validate(
+            {"max_tokens": max_tokens, "pooling": pooling, "prefix": "query: " * ("e5" in family)}
+        )
+
+
+class Encoder:
+    """Reads at most `max_tokens` tokens of a text. It is shared, never copied."""
+
+    def __init__(self, weights: Any, tokenizer: Any, reading: Reading) -> None:
+        self.weights, self.tokenizer, self.reading = weights, tokenizer, reading
+        self._lock = threading.Lock()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Encoder":
+        return self
+
+    @classmethod
+    def load(cls, name: str, reading: Reading, **options: Any) -> "Encoder":
+        weights = pretrained("AutoModel", name, flag="--encoder", **options)
+        return cls(weights, pretrained("AutoTokenizer", name, flag="--encoder"), reading)
+
+    def save(self, folder: Path) -> None:
+        with quietly():
+            self.weights.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+
+    @functools.cached_property
+    def model(self) -> Any:
+        """The weights in this machine's arithmetic."""
+        return hardware.for_inference(lambda: copy.deepcopy(self.weights), int8=lambda model: False)
+
+    @property
+    def max_tokens(self) -> int:
+        return min(self.reading.max_tokens, self.tokenizer.model_max_length)
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        """A text that is too long gives its first two thirds of `max_tokens` from its start, the rest from its end."""
+        most = self.max_tokens
+        reach, tail = most * CHARACTERS_PER_TOKEN, most // 3
+        cut = [self.reading.prefix + (t if len(t) <= 2 * reach else f"{t[:reach]} {t[-reach:]}") for t in texts]
+        with self._lock:
+            rows = self.tokenizer(cut, split_special_tokens=True, verbose=False)["input_ids"] if cut else []
+        return [row if len(row) <= most else row[: most - tail] + row[-tail:] for row in rows]
+
+    def run(self, model: Any, ids: Sequence[Sequence[int]]) -> Tensor:
+        """Unit vectors for one batch of tokenised texts."""
+        inputs = padded(ids, self.tokenizer.pad_token_id or 0)
+        output = model(**inputs)
+        states = output.last_hidden_state
+        if self.reading.pooling == "mean":
+            pooled = (states * inputs["attention_mask"][..., None]).sum(1, dtype=torch.float32)
+        else:
+            pooled = states[:, 0] if self.reading.pooling == "first" else output.pooler_output
+        return normalize(pooled.float(), dim=-1)
+
+    def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
+        """A unit vector for each text. Identical texts are read once."""
+        places = {text: at for at, text in enumerate(dict.fromkeys(texts))}
+        return self.embed_tokens(self.tokenize(list(places)), title)[[places[text] for text in texts]]
+
+    def embed_tokens(self, ids: Sequence[Sequence[int]], title: str | None = None) -> np.ndarray:
+        model = self.model
+        vectors = np.zeros((len(ids), model.config.hidden_size), np.float32)
+        with bar(title, len(ids)) as progress, torch.inference_mode():
+            for batch in batches_by_length(ids):
+                vectors[batch] = self.run(model, [ids[at] for at in batch]).cpu().numpy()
+                progress.update(len(batch))
+        return vectors

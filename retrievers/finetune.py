@@ -1,0 +1,94 @@
+"""Fine-tune an encoder on a task, so that texts of one class lie together (section 3.3 of the CARP paper)."""
+
+import copy
+import math
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from carp import hardware
+from carp.progress import track
+from carp.retrievers.encoder import Encoder
+from carp.retrievers.head import Head
+from carp.settings import Training
+
+
+def finetune(
+    encoder: Encoder, texts: Sequence[str], targets: np.ndarray, training: Training, seed: int
+) -> tuple[Encoder, Head]:
+    """A new encoder and its head. `targets` has a distribution over the labels for each text.
+
+    The head is fitted on frozen vectors first: a random one would spend the first steps wrecking the encoder.
+    """
+    ids = encoder.tokenize(texts)
+    rng = random.Random(seed)
+    plan = _plan(ids, training, rng)
+    probe = _covering(targets, rng)
+    start = Head.fit(encoder.embed([texts[at] for at in probe], "Fitting the head"), targets[probe])
+
+    device = hardware.device()
+    model = copy.deepcopy(encoder.weights).requires_grad_(True).to(device, torch.float32).train(training.dropout)
+    _freeze(model, training.frozen_share)
+    weight, bias = (torch.tensor(part, device=device, requires_grad=True) for part in (start.weight, start.bias))
+    # Smaller encoders want larger steps; the setting is for a width of 768.
+    rate = training.learning_rate * max(1.0, (768 / model.config.hidden_size) ** 1.5)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    groups: list[dict[str, Any]] = [{"params": trained}, {"params": [weight, bias], "lr": 3e-3}]
+    optimiser = torch.optim.AdamW(groups, lr=rate, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
+    warm_up = max(1.0, 0.06 * len(plan))
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min((s + 1) / warm_up, 1 - s / len(plan)))
+    truth = torch.tensor(targets, dtype=torch.float32, device=device)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        for batch in track(plan, "Fine-tuning the encoder"):
+            with torch.autocast(device.type, torch.bfloat16, enabled=hardware.float_type() == torch.bfloat16):
+                vectors = encoder.run(model, [ids[at] for at in batch])
+            cross_entropy(vectors @ weight.T + bias, truth[batch], label_smoothing=0.02).backward()
+            torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
+            optimiser.step()
+            optimiser.zero_grad()
+            schedule.step()
+    tuned = Encoder(model.to("cpu", torch.bfloat16).eval(), copy.deepcopy(encoder.tokenizer), encoder.reading)
+    del optimiser, schedule
+    hardware.release_memory()
+    return tuned, Head(weight.detach().cpu().numpy(), bias.detach().cpu().numpy())
+
+
+def _plan(ids: Sequence[Sequence[int]], training: Training, rng: random.Random) -> list[list[int]]:
+    """The batches of the whole run: texts of like length, in random order, within the token budget.
+
+    A small training set gets more passes, up to ten, to have enough steps to learn anything.
+    """
+    size = min(training.batch_size, max(8, len(ids) // 16))
+    passes = max(training.epochs, min(10, math.ceil(100 * size / len(ids))))
+    plan: list[list[int]] = []
+    tokens = 0
+    for _ in range(passes):
+        order = sorted(range(len(ids)), key=lambda at: len(ids[at]) * rng.uniform(0.93, 1.07))
+        batches = [order[start : start + size] for start in range(0, len(order), size)]
+        for batch in rng.sample(batches, len(batches)):
+            plan.append(batch)
+            tokens += sum(len(ids[at]) for at in batch)
+            if training.token_budget and tokens >= training.token_budget:
+                return plan
+    return plan
+
+
+def _covering(targets: np.ndarray, rng: random.Random) -> list[int]:
+    """Some rows of every class, and enough at random to show how common each is."""
+    order = np.array(rng.sample(range(len(targets)), len(targets)))
+    classes = targets[order].argmax(1)
+    return sorted({*order[:600], *(at for c in set(classes) for at in order[classes == c][:8])})
+
+
+def _freeze(model: torch.nn.Module, share: float) -> None:
+    """Leave the embeddings and the lowest `share` of the layers as they are, which saves their backward pass."""
+    stacks = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
+    if share and stacks:
+        layers = max(stacks, key=len)
+        model.requires_grad_(False)
+        layers[int(len(layers) * share) :].requires_grad_(True)

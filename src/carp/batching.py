@@ -1,0 +1,32 @@
+"""Batch tokenised texts so that little work goes into padding."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from carp import hardware
+
+CHARACTERS_PER_TOKEN = 20
+"""More than any real text has, so that a huge text can be cut before it is tokenised."""
+
+
+def batches_by_length(ids: Sequence[Sequence[int]]) -> Iterator[list[int]]:
+    """Places in `ids`, longest first, in batches of about the same number of tokens."""
+    tokens = 1024 if hardware.device().type == "cpu" else 16384
+    order = sorted(range(len(ids)), key=lambda at: -len(ids[at]))
+    start = 0
+    while start < len(order):
+        size = max(1, tokens // max(1, len(ids[order[start]])))
+        yield order[start : start + size]
+        start += size
+
+
+def padded(ids: Sequence[Sequence[int]], pad: int) -> dict[str, Tensor]:
+    """A model's inputs for one batch, on this machine's device."""
+    width = max(map(len, ids))
+    inputs = {
+        "input_ids": [[*row, *[pad] * (width - len(row))] for row in ids],
+        "attention_mask": [[1] * len(row) + [0] * (width - len(row)) for row in ids],
+    }
+    return {name: torch.tensor(rows, device=hardware.device()) for name, rows in inputs.items()}

@@ -1,0 +1,57 @@
+"""Turn scores into probabilities that mean what they say."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+FEWEST_TO_CALIBRATE = 8
+LEAST_WEIGHT = 0.02
+"""A lone source always counts for something, so that calibration cannot reverse or ignore it."""
+
+
+class Calibration(BaseModel):
+    """log p = Σ weight · scores + bias. With one source it sets a temperature and removes label bias; with
+    several it fuses them. Scores of minus infinity rule a label out."""
+
+    model_config = ConfigDict(frozen=True)
+
+    weights: tuple[float, ...] = (1.0,)
+    bias: tuple[float, ...] = ()
+
+    def __call__(self, *sources: np.ndarray) -> np.ndarray:
+        """Log-probabilities, from one array of scores for each weight."""
+        logits = np.tensordot(self.weights, _finite(sources), 1) + (self.bias or 0.0)
+        return log_softmax(np.where(np.isfinite(sources).all(0), logits, -np.inf), axis=-1)
+
+    @classmethod
+    def fit(cls, sources: Sequence[np.ndarray], targets: Sequence[int], *, bias: bool = False) -> "Calibration":
+        """Maximum likelihood on held-out rows, whatever the balance of their classes.
+
+        Targets are smoothed by one row's worth, as Platt did, so that a few rows that are all right do not
+        make every answer certain.
+        """
+        scores, allowed = _finite(sources), np.isfinite(sources).all(0)
+        count, rows, size = scores.shape
+        # The fitted bias is what remains once each label's mean score is taken off; only that is shrunk.
+        centre = scores.sum(1) / np.maximum(allowed.sum(0), 1) * bias
+        scores = scores - centre[:, None]
+        truth = np.eye(size)[list(targets)] * rows / (rows + 1) + allowed / allowed.sum(1, keepdims=True) / (rows + 1)
+        truth = truth * allowed
+        ridge = np.r_[np.full(count, 0.01), np.full(size * bias, 0.1 if size == 2 else 0.5)]
+
+        def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+            logits = np.where(allowed, np.tensordot(x[:count], scores, 1) + (x[count:] if bias else 0.0), -1e9)
+            error = softmax(logits, axis=1) * truth.sum(1, keepdims=True) - truth
+            gradient = np.r_[(scores * error).sum((1, 2)), error.sum(0)[: size * bias]]
+            return -(truth * log_softmax(logits, axis=1)).sum() + ridge @ x**2 / 2, gradient + ridge * x
+
+        bounds = [(LEAST_WEIGHT if count == 1 else 0.0, None)] * count + [(None, None)] * (size * bias)
+        best = minimize(loss, np.r_[np.full(count, 1 / count), np.zeros(size * bias)], jac=True, bounds=bounds).x
+        return cls(weights=tuple(best[:count]), bias=tuple(best[count:] - best[:count] @ centre) if bias else ())
+
+
+def _finite(sources: Sequence[np.ndarray]) -> np.ndarray:
+    return np.where(np.isfinite(sources), sources, 0.0)

@@ -1,0 +1,136 @@
+"""Connect to an LM by name, and send it one request with this project's rules for faults."""
+
+import copy
+import functools
+import os
+import time
+from typing import Any
+from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
+
+import dspy
+from dspy import lm15
+from dspy.adapters import Prompt
+from dspy.clients.requests import build_request
+from dspy.utils import exceptions as faults
+
+from carp.errors import CarpError, ProviderStop, first_line
+from carp.lm.local import LocalEngine
+from carp.models import portable
+from carp.storage import digest
+
+LOCAL = "local/"
+VLLM = "hosted_vllm/"
+"""DSPy's route to any chat-completions server."""
+RETRIES = 5
+LONGEST_WAIT = 120.0
+"""Seconds. A provider that asks for more stops the run."""
+OPTIONAL = ("logprobs", "seed", "temperature")
+"""Options that a request can do without, if the provider refuses them."""
+
+_refused: WeakKeyDictionary[dspy.BaseLM, set[str]] = WeakKeyDictionary()
+
+
+def connect(name: str, api_base: str | None = None) -> dspy.LM:
+    """`local/ID_OR_FOLDER`, any DSPy model string, or the name of a model on the server at `api_base`."""
+    if name.startswith(LOCAL):
+        if api_base:
+            raise CarpError(f"{name} runs in this process. With --api-base, name the server's model with --lm.")
+        return dspy.LM(name, engine=_engine(name.removeprefix(LOCAL)))
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "true")  # or DSPy fetches a price list from GitHub
+    if not api_base:
+        return dspy.LM(name, timeout=120)
+    if urlsplit(api_base).scheme not in ("http", "https"):
+        raise CarpError(f"--api-base is {api_base!r}. Give a URL such as http://localhost:8080/v1.")
+    return dspy.LM(
+        name if name.startswith(("openai/", VLLM)) else VLLM + name,
+        model_type="chat",
+        api_base=api_base,
+        api_key=os.environ.get("CARP_API_KEY")
+        or (name.startswith("openai/") and os.environ.get("OPENAI_API_KEY"))
+        or "none",
+        timeout=600,
+    )
+
+
+@functools.cache
+def _engine(name: str) -> LocalEngine:
+    return LocalEngine(name)
+
+
+def local_engine(lm: dspy.BaseLM) -> LocalEngine | None:
+    return lm.engine if isinstance(lm.engine, LocalEngine) else None
+
+
+def portable_name(name: str) -> str:
+    return LOCAL + portable(name.removeprefix(LOCAL)) if name.startswith(LOCAL) else name
+
+
+def identity(lm: dspy.BaseLM) -> str:
+    """Which model this is, wherever it is served from."""
+    return engine.fingerprint if (engine := local_engine(lm)) else lm.model
+
+
+def server_of(lm: dspy.BaseLM) -> str | None:
+    return lm.kwargs.get("api_base") or lm.kwargs.get("base_url")
+
+
+def send(lm: dspy.BaseLM, prompt: Prompt, options: dict[str, Any]) -> lm15.Response:
+    """One response, from the cache if possible. `options` has the seed that sets this sample apart.
+
+    Raises `ProviderStop` where no row could get an answer, and DSPy's own error where only this one cannot.
+    """
+    once = copy.copy(lm)
+    once.num_retries = 0  # DSPy would sleep for as long as a provider asks
+    # DSPy's cache tells neither servers nor checkpoints apart, so the rollout's name does.
+    prefix = lm.model.split("/")[0].upper()
+    server = server_of(lm) or os.environ.get(f"{prefix}_API_BASE") or os.environ.get(f"{prefix}_BASE_URL")
+    rollout = digest(identity(lm), server, options.get("seed"), options.get("rollout_id"))
+    refused = _refused.setdefault(lm, set())
+    if "max_completion_tokens" in lm.kwargs:  # a reasoning model: DSPy fixes its sampling and its length
+        refused |= {"logprobs", "temperature", "max_tokens"}
+    attempt = 0
+    while True:
+        sent = {key: value for key, value in options.items() if key.removeprefix("top_") not in refused}
+        try:
+            return once(build_request(lm, prompt, sent), rollout_id=rollout, cache=options.get("cache"))
+        except faults.ContextWindowExceededError:
+            raise
+        except (faults.LMInvalidRequestError, faults.LMUnsupportedFeatureError) as error:
+            if named := {option for option in OPTIONAL if option in sent and option in str(error).lower()}:
+                refused |= named
+            elif error.status in (400, 413, 422) and not isinstance(error, faults.LMUnsupportedModelError):
+                raise
+            else:
+                raise _stop(lm, error) from error
+        except faults.LMError as error:
+            wait = error.retry_after if error.retry_after is not None else 2.0**attempt / 2
+            if not faults.is_retryable_lm_error(error) or attempt == RETRIES or wait > LONGEST_WAIT:
+                raise _stop(lm, error) from error
+            time.sleep(wait)
+            attempt += 1
+        except ImportError as error:
+            raise CarpError(
+                f"DSPy has no provider of its own for {lm.model!r}. Write a Hugging Face model as local/ID, "
+                "give a server's address with --api-base, or install the litellm extra."
+            ) from error
+
+
+def _stop(lm: dspy.BaseLM, error: faults.LMError) -> CarpError:
+    if isinstance(error.__cause__, CarpError):
+        return error.__cause__
+    if isinstance(error, faults.LMAuthError | faults.LMNotConfiguredError):
+        usual = getattr(error, "env_keys", None) or [f"{lm.model.split('/')[0].upper()}_API_KEY"]
+        key = f"CARP_API_KEY (or {usual[0]} for an openai/ model)" if server_of(lm) else " or ".join(usual)
+        return ProviderStop(f"The API key for {lm.model} is missing or was refused. Set {key}.")
+    if error.retry_after and error.retry_after > LONGEST_WAIT:
+        cause = f"asks us to wait {error.retry_after:.0f} seconds"
+    else:
+        cause = f"failed ({first_line(error)})"
+    return ProviderStop(f"{lm.model} {cause}. Finished calls are cached: the same command resumes from here.")
+
+
+def check_lm(lm: dspy.BaseLM) -> None:
+    """Fail on a local model's mistyped name now, and not after minutes of training."""
+    if engine := local_engine(lm):
+        engine.context  # noqa: B018

@@ -1,0 +1,184 @@
+"""A local Hugging Face model as a DSPy engine. Concurrent requests share each step of the model."""
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from dspy import lm15
+
+from carp import hardware
+from carp.lm.decoding import Answer, Line, Writer
+from carp.lm.runtimes import Cursor, Feed, PackedRuntime, Runtime, Step, runtime_for, shared_length
+from carp.models import as_plain_text, fingerprint, pretrained
+from carp.progress import note
+
+STEP_TOKENS = 768
+"""Prompt tokens that one step takes in, so that running answers are not held up for long."""
+
+
+@dataclass(eq=False)
+class Job:
+    prompt: tuple[int, ...]
+    config: lm15.Config
+    lines: list[Line]
+    result: Future[Answer] = field(default_factory=Future)
+    feeds: list[Feed] = field(default_factory=list)
+
+    @property
+    def most_written(self) -> int:
+        return sum(line.max_tokens + 2 * len(line.choices) for line in self.lines) or self.config.max_tokens or 512
+
+
+class LocalEngine:
+    """Loads its model on the first request, and is shared, never copied."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._lock = threading.Lock()
+        self._waiting: deque[Job] = deque()
+        self._working = False
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "LocalEngine":
+        return self
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.name)
+
+    @functools.cached_property
+    def config(self) -> Any:
+        return pretrained("AutoConfig", self.name)
+
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        return pretrained("AutoTokenizer", self.name)
+
+    @property
+    def context(self) -> int:
+        """The most tokens that the model reads."""
+        return getattr(self.config, "max_position_embeddings", None) or min(self.tokenizer.model_max_length, 1 << 15)
+
+    def encode(self, system: str | None, messages: tuple[lm15.Message, ...]) -> tuple[int, ...]:
+        """A conversation as tokens. The model's control tokens stay plain text inside a message."""
+        turns = [("system", system)] * bool(system) + [(message.role, message.text) for message in messages]
+        chat = [{"role": role, "content": as_plain_text(text or "", self.tokenizer)} for role, text in turns]
+        if not self.tokenizer.chat_template:
+            text = "".join(turn["content"] + ("\n" if turn["role"] == "user" else "\n\n") for turn in chat)
+            return tuple(self.tokenizer.encode(text))
+        return tuple(
+            self.tokenizer.apply_chat_template(
+                chat, add_generation_prompt=True, enable_thinking=False, return_dict=False
+            )
+        )
+
+    def complete(self, request: lm15.Request) -> lm15.Response:
+        form: Any = (request.config.extensions or {}).get("lines", ())
+        system = request.system if isinstance(request.system, str) else None
+        job = Job(self.encode(system, request.messages), request.config, [Line(**line) for line in form])
+        if len(job.prompt) >= self.context:
+            raise lm15.ContextLengthError(f"The prompt has {len(job.prompt)} tokens; the limit is {self.context}.")
+        with self._lock:
+            self._waiting.append(job)
+            if not self._working:
+                self._working = True
+                threading.Thread(target=self._work, name="carp-lm").start()
+        answer = job.result.result()
+        return lm15.Response(
+            id=None,
+            model=request.model,
+            message=lm15.Message.assistant(answer.text),
+            finish_reason="length" if answer.cut_off else "stop",
+            usage=lm15.Usage(input_tokens=len(job.prompt), output_tokens=answer.tokens),
+            logprobs=tuple(lm15.TokenLogprob(label, score) for label, score in answer.scores.items()) or None,
+        )
+
+    @functools.cached_property
+    def _model(self) -> Any:
+        note(f"Loading {self.name}")
+        kind = "AutoModelForSeq2SeqLM" if self.config.is_encoder_decoder else "AutoModelForCausalLM"
+        return hardware.for_inference(lambda: pretrained(kind, self.name), PackedRuntime.suits)
+
+    @functools.cached_property
+    def _runtime(self) -> Runtime:
+        return runtime_for(self._model)
+
+    @functools.cached_property
+    def _room(self) -> int:
+        """How many tokens' keys and values may be held at once."""
+        config = self.config.get_text_config()
+        heads = config.num_attention_heads
+        width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
+        on_gpu = hardware.device().type == "cuda" and self._model
+        memory = torch.cuda.mem_get_info()[0] // 3 if on_gpu else 5 << 28
+        return memory // (2 * config.num_hidden_layers * width * hardware.float_type().itemsize)
+
+    @torch.inference_mode()
+    def _work(self) -> None:
+        running: dict[Job, Generator[list[Feed], list[Step], Answer]] = {}
+        starts: dict[tuple[int, ...], tuple[Cursor, list[int]]] = {}
+        finished = 0
+        while True:
+            with self._lock:
+                if not running and not self._waiting:
+                    self._working = False
+                    return
+            jobs = [*running]
+            try:
+                for job in self._admit(jobs):
+                    jobs.append(job)
+                    if job.prompt not in starts:
+                        starts[job.prompt] = self._runtime.start(job.prompt, job.most_written)
+                    running[job] = self._answer(job, *starts[job.prompt])
+                    job.feeds = next(running[job])
+                steps = iter(self._runtime.advance([feed for job in jobs for feed in job.feeds]))
+                for job in jobs:
+                    try:
+                        job.feeds = running[job].send([next(steps) for _ in job.feeds])
+                    except StopIteration as done:
+                        del running[job]
+                        job.result.set_result(done.value)
+            except Exception as error:  # the callers raise it; nothing may be left waiting
+                with self._lock:
+                    jobs, running, self._waiting = [*jobs, *self._waiting], {}, deque()
+                for job in jobs:
+                    if not job.result.done():
+                        job.result.set_exception(error)
+            finished += len(starts)
+            starts = {job.prompt: starts[job.prompt] for job in running}
+            if (finished := finished - len(starts)) >= 16:
+                finished = 0
+                hardware.release_memory()
+
+    def _admit(self, running: list[Job]) -> list[Job]:
+        """The waiting jobs that join this step: other votes on a running prompt, then as many as fit."""
+        self._runtime  # noqa: B018 - requests gather while the model loads
+        prompts = {job.prompt for job in running}
+        held = sum(map(len, prompts)) + sum(job.most_written for job in running)
+        admitted, unread, last = [], 0, running[-1].prompt if running else ()
+        with self._lock:
+            for job in list(self._waiting):
+                if job.prompt not in prompts:
+                    if prompts and (unread >= STEP_TOKENS or held + len(job.prompt) > self._room):
+                        continue
+                    unread += len(job.prompt) - shared_length(last, job.prompt)
+                    held += len(job.prompt)
+                    prompts.add(last := job.prompt)
+                held += job.most_written
+                self._waiting.remove(job)
+                admitted.append(job)
+        return admitted
+
+    def _answer(self, job: Job, cursor: Cursor, pending: list[int]) -> Generator[list[Feed], list[Step], Answer]:
+        ends = self._model.generation_config.eos_token_id
+        ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        generator = torch.Generator()
+        generator.seed() if job.config.seed is None else generator.manual_seed(job.config.seed)
+        writer = Writer(self.tokenizer, frozenset(ends), job.config.temperature or 0.0, generator)
+        if job.lines:
+            return writer.form(cursor, pending, job.lines)
+        return writer.free_text(cursor, pending, min(job.most_written, self.context - len(job.prompt)))
