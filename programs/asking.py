@@ -1,0 +1,72 @@
+"""How a program puts a question to its LM."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import dspy
+
+from carp.data import Labels
+from carp.errors import CarpError
+from carp.lm import PlainAdapter, Run, connect
+from carp.settings import Settings
+
+
+@dataclass
+class Asker:
+    """The LM that a program was compiled with. It answers unless `set_lm` bound another to the predictor.
+
+    It is never DSPy's global LM, so a user's `dspy.configure` cannot send texts anywhere. It is shared, never
+    copied, and stays out of DSPy's saved state.
+    """
+
+    labels: Labels
+    settings: Settings
+    default: dspy.BaseLM | None = field(default=None, repr=False)
+    needs_server: bool = False
+    """Set for a folder that was compiled against a server, whose address only the user may give."""
+
+    @classmethod
+    def using(cls, labels: Labels, settings: Settings, lm: str | dspy.BaseLM | None, api_base: str | None) -> "Asker":
+        """With the user's own LM object, or else the one that the settings name."""
+        if isinstance(lm, dspy.BaseLM):
+            return cls(labels, settings, lm)
+        return cls(labels, settings, connect(settings.lm, api_base) if api_base else None)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Asker":
+        return self
+
+    def lm(self, predictor: dspy.Predict) -> dspy.BaseLM:
+        if predictor.lm is None and self.default is None:
+            if self.needs_server:
+                raise CarpError(
+                    f"This program was compiled against {self.settings.lm} on a server, and a program folder "
+                    "never says where texts go. Give the address with --api-base URL (api_base= in Python)."
+                )
+            self.default = connect(self.settings.lm)
+        return predictor.lm or self.default
+
+    def ask(
+        self,
+        predictor: dspy.Predict,
+        demos: Sequence[Mapping[str, Any]],
+        inputs: Mapping[str, str],
+        votes: int = 1,
+        retry: int = 0,
+        offered: Sequence[int] | None = None,
+    ) -> list[Run]:
+        """The runs of one call. Demos that an optimiser chose go before the given ones."""
+        settings = self.settings
+        adapter = PlainAdapter(self.labels, settings.context, offered)
+        temperature = settings.temperature if votes > 1 else 0.7 if retry else 0.0
+        config = {
+            "n": votes,
+            "temperature": temperature,
+            "max_tokens": settings.max_tokens,
+            "seed": (settings.seed, retry),
+        }
+        with dspy.context(adapter=adapter):
+            predictor(
+                **inputs, demos=[*predictor.demos, *demos], config=config | predictor.config, lm=self.lm(predictor)
+            )
+        return adapter.runs

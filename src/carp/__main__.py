@@ -1,0 +1,3 @@
+from carp.cli import main
+
+main()

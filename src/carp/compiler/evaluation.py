@@ -1,0 +1,49 @@
+"""Score a program on labelled rows."""
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+import dspy
+
+from carp import metrics
+from carp.data import Row
+from carp.programs import Classifier
+from carp.report import Metrics, Spread
+
+
+def evaluate(program: Classifier, rows: Sequence[Row]) -> tuple[Metrics, list[dspy.Prediction]]:
+    started = time.perf_counter()
+    predictions = program.predict([row.text for row in rows], progress=True)
+    seconds = time.perf_counter() - started
+
+    # A gold label that the program lacks is a class of its own, which it always gets wrong.
+    columns = {
+        value: at for at, value in enumerate(dict.fromkeys([*program.question.labels.values, *(r.label for r in rows)]))
+    }
+    targets = [columns[row.label] for row in rows]
+    predicted = [columns.get(p.label, -1) for p in predictions]
+    right = metrics.correct(targets, predicted)
+    answered = [at for at, p in enumerate(predictions) if p.status == "ok"]
+    confidence = [predictions[at].confidence for at in answered]
+    by_template = {
+        template: statistics.fmean(
+            p.by_template.get(template) == row.label for p, row in zip(predictions, rows, strict=True)
+        )
+        for template in dict.fromkeys(template for p in predictions for template in p.by_template)
+    }
+    once = {row.text: p for row, p in zip(rows, predictions, strict=True)}.values()
+    return Metrics(
+        accuracy=right.mean(),
+        accuracy_interval=metrics.wilson_interval(int(right.sum()), len(rows)),
+        macro_f1=metrics.macro_f1(targets, predicted),
+        calibration_error=metrics.calibration_error(confidence, right[answered]) if answered else None,
+        rows=len(rows),
+        statuses=Counter(p.status for p in predictions),
+        decided_by=Counter(p.decided_by for p in predictions if p.decided_by),
+        lm_share=statistics.fmean(p.prompt_tokens > 0 for p in predictions),
+        prompt_tokens=sum(p.prompt_tokens for p in once),
+        seconds=seconds,
+        templates=Spread.of(by_template) if by_template else None,
+    ), predictions

@@ -1,0 +1,55 @@
+"""Sources of label scores that need no labelled row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from carp.compiler.workshop import Workshop
+from carp.data import Labels
+from carp.data.task import first_words
+from carp.knowledge.keywords import MaskedLM
+from carp.knowledge.space import ConceptSpace
+from carp.knowledge.vectors import load_vectors
+from carp.programs import ConceptZeroShot, Vanilla
+from carp.retrievers import Encoder, Head
+
+NAME_SHARPNESS = 8.0
+TEACHER_WORDS = 70
+"""A costly teacher reads this much of a text."""
+
+
+def name_head(encoder: Encoder, labels: Labels) -> Head:
+    """Scores a text by its similarity to each label's name, synonyms and description."""
+    vectors = []
+    for label in labels.classes:
+        names = [name for name in (label.wording, *label.synonyms, label.description) if name]
+        vectors.append(encoder.embed([*names, *(f"This text is about {name}." for name in names)]).sum(0))
+    unit = np.array(vectors) / np.linalg.norm(vectors, axis=1, keepdims=True)
+    unit -= unit.mean(0)
+    # Encoders differ in how far apart their vectors lie; the labels' own spread sets the scale.
+    return Head(NAME_SHARPNESS * unit / max((unit**2).sum(1).mean(), 1e-6), np.zeros(len(labels), np.float32))
+
+
+def concept_program(shop: Workshop, encoder: Encoder) -> ConceptZeroShot:
+    vectors = load_vectors(shop.vectors)
+    masked_lm = MaskedLM(shop.settings.masked_lm, shop.settings.encoder_tokens)
+    space = ConceptSpace.cut_from(vectors, masked_lm.terms, shop.question.labels)
+    return ConceptZeroShot(shop.question, masked_lm, encoder, space, shop.settings)
+
+
+def direct_program(shop: Workshop) -> Vanilla:
+    """The LM's own view, without the encoder's demos, so that it is independent evidence."""
+    return Vanilla(shop.question, shop.asker, None, k=0, votes=1)
+
+
+def lm_scores(program: Vanilla, texts: Sequence[str], hints: np.ndarray, title: str) -> np.ndarray:
+    """A row without an answer is NaN. A label that was not offered scores just below those that were."""
+    scores = np.full(hints.shape, np.nan)
+    for row, verdict in zip(scores, program.opinions(openings(texts), hints, title), strict=True):
+        if verdict.scores is not None:
+            row[:] = np.maximum(verdict.scores, verdict.scores[np.isfinite(verdict.scores)].min() - 1)
+    return scores
+
+
+def openings(texts: Sequence[str]) -> list[str]:
+    return [first_words(text, TEACHER_WORDS) for text in texts]

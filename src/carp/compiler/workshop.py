@@ -1,0 +1,126 @@
+"""The steps that every way of compiling shares."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+import numpy as np
+
+from carp.calibration import FEWEST_TO_CALIBRATE, Calibration
+from carp.compiler.bootstrap import bootstrap
+from carp.data import Row, Task
+from carp.programs import PROMPTED, Asker, EncoderClassifier, Explainer, Prompted
+from carp.progress import note
+from carp.report import Findings, PoolReport
+from carp.retrievers import Encoder, Example, Head, Index, Lexicon, RandomEncoder, Reading, Retriever, finetune
+from carp.settings import Training
+
+PLENTY = 200
+
+
+@dataclass
+class Workshop:
+    """One compile's task, LM and findings so far."""
+
+    task: Task
+    asker: Asker
+    vectors: str | os.PathLike[str] | None = None
+    held: list[Row] = field(default_factory=list)
+    """Labelled rows that the encoder and the index have not seen."""
+
+    def __post_init__(self) -> None:
+        self.question, self.settings = self.task.question, self.asker.settings
+        self.findings = Findings(task=self.task.name)
+        self.explainer = Explainer(self.question, self.asker)
+
+    def note(self, message: str) -> None:
+        note(message)
+        self.findings.notes.append(message)
+
+    def pretrained(self, name: str) -> Encoder:
+        return Encoder.load(name, Reading.usual_for(name, self.settings.encoder_tokens))
+
+    def one_hot(self, rows: Sequence[Row]) -> np.ndarray:
+        return np.eye(len(self.question.labels), dtype=np.float32)[self.question.targets(rows)]
+
+    def encoder_for(self, rows: Sequence[Row]) -> str:
+        """The model to fine-tune. With few rows a label, one that already places like texts together wins."""
+        plenty = len(rows) >= PLENTY * len(self.question.labels) or self.settings.preset == "paper"
+        return self.settings.encoder if plenty else self.settings.sentence_encoder
+
+    def finetuned(self, rows: Sequence[Row], training: Training) -> tuple[Encoder, Head]:
+        encoder = self.pretrained(self.encoder_for(rows))
+        if self.settings.preset == "paper":
+            encoder.reading = encoder.reading.model_copy(update={"pooling": "first"})
+        return finetune(encoder, [row.text for row in rows], self.one_hot(rows), training, self.settings.seed)
+
+    def index(self, rows: Sequence[Row], encoder: Encoder | RandomEncoder) -> Index:
+        examples = [Example(row.text, label) for row, label in zip(rows, self.question.targets(rows), strict=True)]
+        return Index(examples, encoder.embed([row.text for row in rows], "Indexing"))
+
+    def retriever(self, rows: Sequence[Row]) -> Retriever:
+        """The kind of retriever that the settings name."""
+        encoder: Encoder | RandomEncoder
+        match self.settings.retriever:
+            case "random":
+                encoder = RandomEncoder(self.settings.seed)
+            case "simcse":
+                encoder = self.pretrained(self.settings.sentence_encoder)
+            case "finetuned":
+                training = self.settings.training
+                if training.token_budget:  # an encoder that only picks demos gains little from a second half
+                    training = training.model_copy(update={"token_budget": training.token_budget // 2})
+                encoder, _ = self.finetuned(rows, training)
+        return Retriever(encoder, self.index(rows, encoder))
+
+    def encoder_classifier(self, encoder: Encoder, head: Head, rows: Index) -> EncoderClassifier:
+        """Calibrated on the held-out rows, if there are some."""
+        texts = [
+            *(example.text for example in rows.examples),
+            *self.task.unlabelled[:20_000],
+            *self.question.labels.wordings,
+        ]
+        classifier = EncoderClassifier(
+            self.question, Retriever(encoder, rows), head, Lexicon.weigh(texts, encoder, head)
+        )
+        if len(self.held) >= FEWEST_TO_CALIBRATE:
+            sources = classifier.sources(encoder.embed([row.text for row in self.held], "Calibrating the encoder"))
+            classifier.calibration = Calibration.fit(sources, self.question.targets(self.held))
+        return classifier
+
+    def prompted(self, kind: str, retriever: Retriever | None) -> Prompted:
+        """One of the paper's programs, with a pool of demos if it needs one."""
+        program = PROMPTED[kind](self.question, self.asker, retriever, self.settings.k, self.settings.votes)
+        if program.explainer:
+            program.explainer = self.explainer
+            if retriever and program.k:
+                self.fill_pool(retriever, retriever.rows)
+        return program
+
+    def fill_pool(self, retriever: Retriever, rows: Index) -> None:
+        """Bootstrap demos from `rows` until the pool has the size that the settings ask for."""
+        report = self.findings.pool = self.findings.pool or PoolReport()
+        room = len(rows) if self.settings.pool == "all" else self.settings.pool - report.demos
+        if room > 0:
+            demos = bootstrap(rows, room, self.explainer, report)
+            retriever.pool = demos if retriever.pool is None else retriever.pool + demos
+
+    def take_in(self, retriever: Retriever) -> None:
+        """Give the retriever the training rows that were held out, once they have served their purpose."""
+        training = {row.text for row in self.task.train}
+        if rows := [row for row in self.held if row.text in training]:
+            index = self.index(rows, retriever.encoder)
+            if retriever.pool is not None:
+                self.fill_pool(retriever, index)
+            retriever.rows += index
+
+    def name(self, model: str) -> str:
+        """A model's name without the folders or the account before it."""
+        return PurePath(model).name
+
+    def describe(self, program: Prompted) -> str:
+        has_demos = program.retriever and program.k and (program.retriever.pool or not program.writes)
+        demos = f"{program.k} demos ({self.settings.retriever} retriever)" if has_demos else "no demos"
+        votes = f" and a {self.settings.vote} vote of {program.votes}" * (program.votes > 1)
+        return f"{type(program).__name__} on {self.name(self.asker.lm(program.classify).model)} with {demos}{votes}"

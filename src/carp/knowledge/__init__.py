@@ -1,0 +1,1 @@
+"""What the concept method knows: word vectors, the graph that refines them, and a masked LM's keywords."""

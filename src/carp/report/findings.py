@@ -1,0 +1,67 @@
+"""What a compile measured: the records behind the summary, `metrics.json` and `report.html`."""
+
+import statistics
+from typing import Any
+
+from pydantic import BaseModel
+
+from carp.data import Value
+
+
+class Spread(BaseModel):
+    """Accuracy with each template alone, as the concept paper reports it."""
+
+    accuracy: dict[str, float]
+    mean: float
+    deviation: float
+
+    @classmethod
+    def of(cls, accuracy: dict[str, float]) -> "Spread":
+        values = list(accuracy.values())
+        return cls(accuracy=accuracy, mean=statistics.fmean(values), deviation=statistics.pstdev(values))
+
+
+class Metrics(BaseModel):
+    """For the scored rows alone. A row with no label counts as wrong."""
+
+    accuracy: float
+    accuracy_interval: tuple[float, float]
+    macro_f1: float
+    calibration_error: float | None
+    rows: int
+    statuses: dict[str, int]
+    decided_by: dict[str, int]
+    lm_share: float
+    prompt_tokens: int
+    """In all, whether or not the cache answered."""
+    seconds: float
+    templates: Spread | None = None
+
+
+class PoolReport(BaseModel):
+    demos: int = 0
+    repaired: int = 0
+    left_out: int = 0
+    faults: dict[str, int] = {}
+    """For each kind of fault, the rows that had it."""
+
+
+class Case(BaseModel):
+    """A scored row, to show."""
+
+    text: str
+    gold: Value | None
+    prediction: dict[str, Any]
+
+
+class Findings(BaseModel):
+    task: str
+    program: str = ""
+    """What was built, in words."""
+    notes: list[str] = []
+    pool: PoolReport | None = None
+    scored_on: str = ""
+    metrics: Metrics | None = None
+    examples: list[Case] = []
+    errors: list[Case] = []
+    seconds: float = 0.0

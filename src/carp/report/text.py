@@ -1,0 +1,61 @@
+"""Results as plain text for a terminal."""
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from carp.report.findings import Findings, Metrics, PoolReport
+
+
+def summarise(findings: Findings) -> str:
+    lines = [_row("Program", findings.program)]
+    if findings.pool:
+        lines.append(_row("Demos", describe_pool(findings.pool)))
+    if findings.metrics:
+        lines.append(describe_metrics(findings.metrics, findings.scored_on))
+    else:
+        lines.append(_row("Accuracy", "not measured; pass labelled rows with --test"))
+    if findings.examples:
+        lines += ["", describe_prediction(findings.examples[0].text, findings.examples[0].prediction)]
+    return "\n".join([f"Compiled {findings.task} in {findings.seconds:.0f} s", "", *lines])
+
+
+def describe_pool(pool: PoolReport) -> str:
+    faults = "; ".join(f"{fault}: {count}" for fault, count in pool.faults.items())
+    counts = f"{pool.demos} with clues and reasoning, {pool.repaired} repaired, {pool.left_out} left out"
+    return counts + f" ({faults})" * bool(faults)
+
+
+def describe_metrics(metrics: Metrics, scored_on: str = "rows") -> str:
+    low, high = metrics.accuracy_interval
+    lines = {
+        "Accuracy": f"{metrics.accuracy:.1%} on {metrics.rows:,} {scored_on} (95% interval {low:.1%} to {high:.1%})",
+        "Macro F1": f"{metrics.macro_f1:.1%}",
+        "LM use": f"{metrics.lm_share:.0%} of rows, {metrics.prompt_tokens / metrics.rows:,.0f} prompt tokens a row",
+    }
+    if spread := metrics.templates:
+        lines["Templates"] = f"{spread.mean:.1%} ± {spread.deviation:.1%} with each of {len(spread.accuracy)} alone"
+    if missing := {status: count for status, count in metrics.statuses.items() if status != "ok"}:
+        lines["No label"] = ", ".join(f"{count} {status}" for status, count in missing.items())
+    return "\n".join(_row(*line) for line in lines.items())
+
+
+def describe_prediction(text: str, prediction: Mapping[str, Any]) -> str:
+    answered = prediction["status"] == "ok"
+    lines = {
+        "Text": textwrap.shorten(text[:2000], 300, placeholder=" …"),
+        "Label": f"{prediction['label']} ({prediction['confidence']:.0%}, decided by {prediction['decided_by']})"
+        if answered
+        else f"none ({prediction['status']})",
+        "Detail": prediction["detail"],
+        "Keywords" if prediction["keywords"] else "Clues": "; ".join(prediction["clues"]),
+        "Reasoning": prediction["reasoning"] + " (Written after the decision.)" * prediction["explained_afterwards"],
+    }
+    precedents = [_row("Precedent", f"[{p['label']}] {p['text'][:160]}") for p in prediction["precedents"][:2]]
+    return "\n".join([_row(*line) for line in lines.items() if line[1]] + precedents)
+
+
+def _row(name: str, value: str) -> str:
+    """Control characters in a user's text must not reach the terminal."""
+    printable = "".join(character if character.isprintable() else " " for character in value)
+    return textwrap.fill(printable, 100, initial_indent=f"  {name:<10} ", subsequent_indent=" " * 13)
