@@ -12,7 +12,6 @@ from carp.compiler.workshop import Workshop
 from carp.data import Inputs, load_task
 from carp.data.task import hold_out
 from carp.programs import Asker
-from carp.retrievers import Index
 from carp.settings import resolve
 
 
@@ -27,8 +26,7 @@ def main() -> None:
     print(f"{len(dev)} dev rows\n| Retriever | Pool of 128 | All {len(rows):,} rows |\n|---|---|---|")
     for name in ("random", "simcse", "finetuned"):
         retriever = Workshop(task, Asker(task.question.labels, resolve("fast", retriever=name))).retriever(rows)
-        places = choose_pool(retriever.rows, 128, seed=0)
-        pool = Index([retriever.rows.examples[at] for at in places], retriever.rows.vectors[places])
+        pool = retriever.rows.subset(choose_pool(retriever.rows, 128, seed=0))
         queries = retriever.encoder.embed([row.text for row in dev])
         shares = [
             (index.labels[index.search(queries, 16)[1]] == targets[:, None]).mean() for index in (pool, retriever.rows)

@@ -51,6 +51,11 @@ class Verdict:
     def confidence(self) -> float:
         return 0.0 if self.scores is None else math.exp(self.scores.max())
 
+    @property
+    def similarity(self) -> float | None:
+        """To the nearest training row."""
+        return self.precedents[0].similarity if self.precedents else None
+
 
 class Classifier(dspy.Module):
     """A program answers `judge`; this class makes predictions of it."""
@@ -81,9 +86,9 @@ class Classifier(dspy.Module):
         distinct = [text for text in dict.fromkeys(cleaned) if text]
         judged = self.judge(distinct, "Classifying" if progress else None, **options) if distinct else []
         verdicts = dict(zip(distinct, judged, strict=True)) | {"": Verdict(details=["the text is empty"])}
-        return [self._prediction(verdicts[text]) for text in cleaned]
+        return [self.prediction(verdicts[text]) for text in cleaned]
 
-    def _prediction(self, verdict: Verdict) -> dspy.Prediction:
+    def prediction(self, verdict: Verdict) -> dspy.Prediction:
         values = self.question.labels.values
         status = "error" if verdict.scores is None else "abstained" if verdict.abstained else "ok"
         probabilities = [] if verdict.scores is None else np.exp(verdict.scores, dtype=float).tolist()

@@ -8,9 +8,18 @@ from carp.calibration import Calibration
 from carp.data import Question
 from carp.data.task import first_words
 from carp.programs.base import PRECEDENTS, Classifier, Verdict
-from carp.retrievers import Encoder, Head, Lexicon, Retriever
+from carp.retrievers import Encoder, Head, Index, Lexicon, Retriever
 
 NEIGHBOURS = 16
+
+
+def neighbour_vote(rows: Index, vectors: np.ndarray, labels: int) -> np.ndarray:
+    """The log of each label's share among a vector's nearest rows, smoothed by one row's worth."""
+    votes = np.full((len(vectors), labels), 1 / labels)
+    if len(rows):
+        _, places = rows.search(vectors, NEIGHBOURS)
+        np.add.at(votes, (np.arange(len(vectors))[:, None], rows.labels[places]), 1)
+    return np.log(votes / votes.sum(1, keepdims=True))
 
 
 class EncoderClassifier(Classifier):
@@ -25,11 +34,7 @@ class EncoderClassifier(Classifier):
 
     def sources(self, vectors: np.ndarray) -> list[np.ndarray]:
         """Log-probabilities from the head, and from the neighbours."""
-        votes = np.full((len(vectors), len(self.question.labels)), 1 / len(self.question.labels))
-        if len(self.retriever.rows):
-            _, places = self.retriever.rows.search(vectors, NEIGHBOURS)
-            np.add.at(votes, (np.arange(len(vectors))[:, None], self.retriever.rows.labels[places]), 1)
-        return [self.head(vectors), np.log(votes / votes.sum(1, keepdims=True))]
+        return [self.head(vectors), neighbour_vote(self.retriever.rows, vectors, len(self.question.labels))]
 
     def scores(self, vectors: np.ndarray) -> np.ndarray:
         return self.calibration(*self.sources(vectors)) if self.calibration else self.head(vectors)

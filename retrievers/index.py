@@ -54,6 +54,9 @@ class Index:
     def __add__(self, other: "Index") -> "Index":
         return Index(self.examples + other.examples, np.vstack([self.vectors, other.vectors]))
 
+    def subset(self, places: list[int]) -> "Index":
+        return Index([self.examples[at] for at in places], self.vectors[places])
+
     @property
     def vectors(self) -> np.ndarray:
         return self._faiss.reconstruct_n(0, len(self))

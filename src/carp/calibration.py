@@ -55,3 +55,18 @@ class Calibration(BaseModel):
 
 def _finite(sources: Sequence[np.ndarray]) -> np.ndarray:
     return np.where(np.isfinite(sources), sources, 0.0)
+
+
+def folds(targets: Sequence[int], count: int = 5) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Rows to fit on and rows to score, with each class spread over the folds."""
+    fold = np.argsort(np.argsort(targets, kind="stable")) % count
+    return [(fold != at, fold == at) for at in range(min(count, len(fold)))]
+
+
+def cross_fitted(sources: Sequence[np.ndarray], targets: np.ndarray, *, bias: bool = False) -> np.ndarray:
+    """Each row's log-probabilities under a calibration that was fitted on other rows."""
+    scores = np.zeros(sources[0].shape)
+    for fit, scored in folds(targets.tolist()):
+        calibration = Calibration.fit([source[fit] for source in sources], targets[fit].tolist(), bias=bias)
+        scores[scored] = calibration(*(source[scored] for source in sources))
+    return scores

@@ -79,6 +79,9 @@ def compile(
     keyword_weights: Annotated[
         str | None, flag("For concepts: how keywords are weighed.", "similarity|probability")
     ] = None,
+    target_accuracy: Annotated[float | None, flag("Abstain where this accuracy cannot be certified.", "0.97")] = None,
+    unfamiliar: Annotated[float | None, flag("Abstain on texts stranger than all but this share.", "0.02")] = None,
+    out_of_scope: Annotated[str | None, flag("The label of rows that belong to no class.", "LABEL")] = None,
     per_class: Annotated[
         int | None, flag("Keep N labels a class; other training texts count as unlabelled.", "N")
     ] = None,

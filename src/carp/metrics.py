@@ -30,3 +30,15 @@ def calibration_error(confidence: Sequence[float], right: np.ndarray, bins: int 
     """Expected calibration error, over bins of equal width."""
     where = np.minimum((np.asarray(confidence) * bins).astype(int), bins - 1)
     return float(np.abs(np.bincount(where, weights=np.asarray(confidence) - right)).sum() / len(right))
+
+
+def paired_difference(right: np.ndarray, baseline: np.ndarray) -> tuple[float, float]:
+    """The gain in accuracy over a baseline on the same rows, and its standard error if there were none."""
+    gains = right.astype(float) - baseline
+    return float(gains.mean()), float(np.sqrt(np.abs(gains).sum()) / len(gains))
+
+
+def clearly_better(right: np.ndarray, baseline: np.ndarray) -> bool:
+    """McNemar's test, one-sided at 5%."""
+    gain, error = paired_difference(right, baseline)
+    return gain > 1.645 * error

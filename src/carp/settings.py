@@ -38,9 +38,13 @@ class Settings(BaseModel):
     seed: int = Field(0, ge=0)
     per_class: int | None = Field(None, ge=0)
     limit: int | None = Field(None, ge=1)
+    target_accuracy: float | None = Field(None, gt=0, lt=1)
+    """Rows abstain below the confidence at which held-out rows certify this accuracy."""
+    unfamiliar: float | None = Field(None, gt=0, lt=1)
+    """Texts abstain if they are farther from every training row than all but this share of held-out rows."""
 
     lm: str = "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"
-    k: int = Field(4, ge=0)
+    k: int = Field(3, ge=0)
     votes: int = Field(1, ge=1, le=100)
     vote: VoteName = "weighted"
     temperature: float = Field(0.7, ge=0, le=2)
@@ -63,7 +67,7 @@ class Settings(BaseModel):
     pool: PositiveInt | Literal["all"] = 128
     """How many training rows get clues and reasoning."""
     demo_words: int = Field(60, ge=5)
-    calibration_rows: int = Field(48, ge=0)
+    calibration_rows: int = Field(32, ge=0)
     """Held-out rows on which an LM that writes is calibrated."""
 
     unlabelled_tokens: int = Field(200_000, ge=1)
@@ -103,6 +107,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "demo_words": 200,
         "calibration_rows": 128,
     },
+}
+
+
+MULTILINGUAL = {
+    "encoder": "FacebookAI/xlm-roberta-base",
+    "sentence_encoder": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 }
 
 

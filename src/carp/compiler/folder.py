@@ -10,6 +10,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from carp.abstention import Abstention
 from carp.calibration import Calibration
 from carp.data import Question
 from carp.errors import CarpError, first_line
@@ -70,6 +71,7 @@ class Manifest(BaseModel):
     prompted: PromptedPart | None = None
     concepts: ConceptsPart | None = None
     routing: Routing | None = None
+    abstention: Abstention = Abstention()
     findings: Findings
 
 
@@ -86,12 +88,20 @@ def check_target(path: Path, overwrite: bool) -> None:
         raise CarpError(f"{nearest} is a file. Choose a folder with --out.")
 
 
-def write(path: Path, classifier: Classifier, explainer: Explainer, findings: Findings, overwrite: bool) -> None:
+def write(
+    path: Path,
+    classifier: Classifier,
+    explainer: Explainer,
+    abstention: Abstention,
+    findings: Findings,
+    overwrite: bool,
+) -> None:
     check_target(path, overwrite)
     prompted = classifier.part(Prompted)
     manifest = _manifest(
         classifier.question, explainer.asker, prompted.classify if prompted else explainer.find_clues, findings
     )
+    manifest.abstention = abstention
     arrays: Arrays = {}
     retriever, encoder = None, None
     if prompted:

@@ -8,20 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import dspy
+import numpy as np
 
 from carp import hardware
-from carp.compiler import folder, named, zero_shot
-from carp.compiler.evaluation import evaluate
+from carp.compiler import auto, folder, named, zero_shot
+from carp.compiler.evaluation import evaluate, measure
+from carp.compiler.held_out import HeldOut, abstention, check_certifiable
 from carp.compiler.program import Program
 from carp.compiler.workshop import Workshop
-from carp.data import Inputs, Row, load_task, sample
+from carp.data import Inputs, Row, Task, load_task, sample
+from carp.data.language import other_language
 from carp.errors import CarpError
 from carp.lm import LOCAL, check_lm
-from carp.programs import Asker, Classifier, EncoderClassifier, Prompted
+from carp.programs import PROMPTED, Asker, Classifier, EncoderClassifier, Prompted
 from carp.report import Case
-from carp.settings import Settings, resolve
+from carp.settings import MULTILINGUAL, Settings, resolve
 
 SHOWN = 8
+UNFAMILIAR = 0.025
+"""The share of in-scope rows that may abstain, where a task has rows that are out of scope."""
 
 
 def compile(
@@ -47,22 +52,20 @@ def compile(
     task = load_task(inputs)
     if settings.per_class is not None:
         task = task.with_few_labels(settings.per_class, settings.seed)
+    settings, notes = _suited(settings, task, own_encoder=bool(options.get("encoder")))
     shop = Workshop(task, Asker.using(task.question.labels, settings, lm, api_base), vectors)
-    for message in task.notes:
+    for message in task.notes + notes:
         shop.note(message)
 
-    program = Program(_build(shop), shop.explainer, shop.findings)
-    if not task.test and shop.held:
-        most = settings.calibration_rows or None if program.part(Prompted) is program.classifier else None
-        _score(program, sample(shop.held, most, settings.seed), "held-out rows, which also calibrated it")
+    classifier, held = _build(shop)
+    program = Program(classifier, shop.explainer, abstention(shop, held), shop.findings)
     part = program.part(EncoderClassifier) or program.part(Prompted)
     if part and part.retriever:
         shop.take_in(part.retriever)
-    if task.test:
-        _score(program, sample(task.test, settings.limit, settings.seed), "test rows")
+    _score(program, shop, held, time.perf_counter() - started)
     shop.findings.seconds = time.perf_counter() - started
     if out is not None:
-        folder.write(Path(out), program.classifier, shop.explainer, shop.findings, overwrite)
+        folder.write(Path(out), classifier, shop.explainer, program.abstention, shop.findings, overwrite)
     return program
 
 
@@ -76,29 +79,59 @@ def _settings(
     return resolve(preset or ("balanced" if roomy else "fast"), lm=name, **options)
 
 
-def _build(shop: Workshop) -> Classifier:
+def _suited(settings: Settings, task: Task, own_encoder: bool) -> tuple[Settings, list[str]]:
+    """The settings as this task's texts need them, and what to tell the user about that."""
+    if task.question.out_of_scope is not None and not settings.unfamiliar:
+        settings = settings.model_copy(update={"unfamiliar": UNFAMILIAR})
+    if own_encoder or not (language := other_language([*(row.text for row in task.train), *task.unlabelled])):
+        return settings, []
+    note = f"The texts are not all English (much is {language!r}), so the encoders are multilingual ones."
+    return settings.model_copy(update=MULTILINGUAL), [note]
+
+
+def _build(shop: Workshop) -> tuple[Classifier, HeldOut]:
     program, labelled = shop.settings.program, bool(shop.task.train)
-    if program == "concepts":
-        return zero_shot.build_concepts(shop)
     if program == "encoder":
         if not labelled:
             raise CarpError("--program encoder needs labelled rows. Pass --train FILE, or use --program auto.")
         return named.build_encoder(shop)
-    check_lm(shop.asker.lm(shop.explainer.find_clues))
-    if program != "auto":
+    if program != "concepts":
+        check_lm(shop.asker.lm(shop.explainer.find_clues))
+    if program in PROMPTED:
         return named.build_prompted(shop, program)
-    return named.build_prompted(shop, "carp") if labelled else zero_shot.build_default(shop)
+    if program == "auto" and labelled:
+        return auto.build(shop)
+    check_certifiable(shop, 0)
+    build = zero_shot.build_concepts if program == "concepts" else zero_shot.build_default
+    return build(shop), HeldOut([], np.zeros(0, int), [])
 
 
-def _score(program: Program, rows: Sequence[Row], scored_on: str) -> None:
+def _score(program: Program, shop: Workshop, held: HeldOut, seconds: float) -> None:
+    """On the test rows. Without any, the held-out answers that the compile already has are reported."""
     findings = program.findings
-    findings.metrics, predictions = evaluate(program, rows)
-    findings.scored_on = scored_on
-    cases = [
-        Case(text=row.text[:1000], gold=row.label, prediction=dict(p.items()))
-        for row, p in zip(rows, predictions, strict=True)
+    reasoned = [(row, program.prediction(verdict)) for row, verdict in shop.reasoned if verdict.reasoning]
+    findings.reasoned = _best_first([_case(*pair) for pair in reasoned])[:SHOWN]
+    rows: Sequence[Row] = sample(shop.task.test, shop.settings.limit, shop.settings.seed)
+    if rows:
+        (findings.metrics, predictions), findings.scored_on = evaluate(program, rows), "test rows"
+    elif rows := held.rows:
+        program.abstain(held.verdicts)
+        predictions = [program.prediction(verdict) for verdict in held.verdicts]
+        findings.metrics = measure(shop.question, rows, predictions, seconds)
+        findings.scored_on = "held-out rows that also tuned it"
+    else:
+        return
+    cases = [_case(*pair) for pair in zip(rows, predictions, strict=True)]
+    findings.examples = _best_first(cases)[:SHOWN]
+    wrong = [
+        case for case in cases if case.prediction["label"] != case.gold and case.prediction["status"] != "abstained"
     ]
-    right = [case for case in cases if case.prediction["label"] == case.gold]
-    wrong = [case for case in cases if case.prediction["label"] != case.gold]
-    findings.examples = sorted(right or cases, key=lambda case: not case.prediction["reasoning"])[:SHOWN]
     findings.errors = sorted(wrong, key=lambda case: -(case.prediction["confidence"] or 0))[:SHOWN]
+
+
+def _case(row: Row, prediction: dspy.Prediction) -> Case:
+    return Case(text=row.text[:1000], gold=row.label, prediction={**prediction})
+
+
+def _best_first(cases: list[Case]) -> list[Case]:
+    return sorted(cases, key=lambda case: (case.prediction["label"] != case.gold, not case.prediction["reasoning"]))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import dspy
 
+from carp.abstention import Abstention
 from carp.compiler import folder
 from carp.compiler.evaluation import evaluate
 from carp.data.assemble import respell, unknown_labels
@@ -21,15 +22,26 @@ class Program(Classifier):
     `findings` has what its compile measured.
     """
 
-    def __init__(self, classifier: Classifier, explainer: Explainer, findings: Findings) -> None:
+    def __init__(
+        self, classifier: Classifier, explainer: Explainer, abstention: Abstention, findings: Findings
+    ) -> None:
         super().__init__(classifier.question)
-        self.classifier, self.explainer, self.findings = classifier, explainer, findings
+        self.classifier, self.explainer, self.abstention, self.findings = classifier, explainer, abstention, findings
 
     def judge(self, texts: Sequence[str], title: str | None = None, explain: bool = False) -> list[Verdict]:
         verdicts = self.classifier.judge(texts, title)
+        self.abstain(verdicts)
         if explain:
             self.explainer.complete(texts, verdicts, title and "Explaining")
         return verdicts
+
+    def abstain(self, verdicts: Sequence[Verdict]) -> None:
+        for verdict in verdicts:
+            if verdict.scores is not None and (
+                reason := self.abstention.reason(verdict.confidence, verdict.similarity)
+            ):
+                verdict.abstained = True
+                verdict.details = [*verdict.details, reason]
 
     def evaluate(self, rows: Source, text_column: str | None = None, label_column: str | None = None) -> Metrics:
         """Score the program on labelled rows, through the same path as `predict`."""
@@ -46,7 +58,7 @@ class Program(Classifier):
         if args or options or Path(path).suffix in (".json", ".pkl"):
             super().save(path, *args, **options)
         else:
-            folder.write(Path(path), self.classifier, self.explainer, self.findings, overwrite)
+            folder.write(Path(path), self.classifier, self.explainer, self.abstention, self.findings, overwrite)
 
 
 def load(
@@ -64,4 +76,4 @@ def load(
     settings = manifest.settings.model_copy(update={name: value for name, value in changes.items() if value})
     asker = Asker.using(manifest.question.labels, settings, lm, api_base)
     asker.needs_server = manifest.needs_server and lm is None
-    return Program(*folder.read(Path(path), manifest, asker), manifest.findings)
+    return Program(*folder.read(Path(path), manifest, asker), manifest.abstention, manifest.findings)

@@ -45,7 +45,7 @@ def direct_program(shop: Workshop) -> Vanilla:
 def lm_scores(program: Vanilla, texts: Sequence[str], hints: np.ndarray, title: str) -> np.ndarray:
     """A row without an answer is NaN. A label that was not offered scores just below those that were."""
     scores = np.full(hints.shape, np.nan)
-    for row, verdict in zip(scores, program.opinions(openings(texts), hints, title), strict=True):
+    for row, verdict in zip(scores, program.opinions(texts, hints, title), strict=True):
         if verdict.scores is not None:
             row[:] = np.maximum(verdict.scores, verdict.scores[np.isfinite(verdict.scores)].min() - 1)
     return scores
@@ -53,3 +53,9 @@ def lm_scores(program: Vanilla, texts: Sequence[str], hints: np.ndarray, title: 
 
 def openings(texts: Sequence[str]) -> list[str]:
     return [first_words(text, TEACHER_WORDS) for text in texts]
+
+
+def affordable(texts: Sequence[str], tokens: int, most: int) -> int:
+    """How many of the first texts fit in a budget, if each is read up to `most` tokens of four bytes."""
+    sizes = np.cumsum([min(len(text[: most * 4].encode()) // 4, most) + 4 for text in texts])
+    return int(np.searchsorted(sizes, tokens, side="right"))

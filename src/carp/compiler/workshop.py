@@ -1,7 +1,7 @@
 """The steps that every way of compiling shares."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
@@ -10,7 +10,7 @@ import numpy as np
 from carp.calibration import FEWEST_TO_CALIBRATE, Calibration
 from carp.compiler.bootstrap import bootstrap
 from carp.data import Row, Task
-from carp.programs import PROMPTED, Asker, EncoderClassifier, Explainer, Prompted
+from carp.programs import PROMPTED, Asker, EncoderClassifier, Explainer, Prompted, Verdict
 from carp.progress import note
 from carp.report import Findings, PoolReport
 from carp.retrievers import Encoder, Example, Head, Index, Lexicon, RandomEncoder, Reading, Retriever, finetune
@@ -33,6 +33,8 @@ class Workshop:
         self.question, self.settings = self.task.question, self.asker.settings
         self.findings = Findings(task=self.task.name)
         self.explainer = Explainer(self.question, self.asker)
+        self.reasoned: list[tuple[Row, Verdict]] = []
+        """CARP's answers on held-out rows, to show whichever program wins."""
 
     def note(self, message: str) -> None:
         note(message)
@@ -44,7 +46,7 @@ class Workshop:
     def one_hot(self, rows: Sequence[Row]) -> np.ndarray:
         return np.eye(len(self.question.labels), dtype=np.float32)[self.question.targets(rows)]
 
-    def encoder_for(self, rows: Sequence[Row]) -> str:
+    def encoder_for(self, rows: Sized) -> str:
         """The model to fine-tune. With few rows a label, one that already places like texts together wins."""
         plenty = len(rows) >= PLENTY * len(self.question.labels) or self.settings.preset == "paper"
         return self.settings.encoder if plenty else self.settings.sentence_encoder
@@ -89,13 +91,13 @@ class Workshop:
             classifier.calibration = Calibration.fit(sources, self.question.targets(self.held))
         return classifier
 
-    def prompted(self, kind: str, retriever: Retriever | None) -> Prompted:
-        """One of the paper's programs, with a pool of demos if it needs one."""
+    def prompted(self, kind: str, retriever: Retriever | None, demos: Index | None = None) -> Prompted:
+        """One of the paper's programs, with a pool drawn from `demos` or the retriever's rows if it needs one."""
         program = PROMPTED[kind](self.question, self.asker, retriever, self.settings.k, self.settings.votes)
         if program.explainer:
             program.explainer = self.explainer
             if retriever and program.k:
-                self.fill_pool(retriever, retriever.rows)
+                self.fill_pool(retriever, demos or retriever.rows)
         return program
 
     def fill_pool(self, retriever: Retriever, rows: Index) -> None:
@@ -111,7 +113,7 @@ class Workshop:
         training = {row.text for row in self.task.train}
         if rows := [row for row in self.held if row.text in training]:
             index = self.index(rows, retriever.encoder)
-            if retriever.pool is not None:
+            if retriever.pool is not None and self.settings.program != "auto":
                 self.fill_pool(retriever, index)
             retriever.rows += index
 

@@ -27,6 +27,7 @@ class Inputs:
     describe: Mapping[Value, str] = field(default_factory=dict)
     synonyms: Mapping[Value, Sequence[str]] = field(default_factory=dict)
     templates: Sequence[str] = ()
+    out_of_scope: Value | None = None
     text_column: str | None = None
     label_column: str | None = None
     data_dir: str | os.PathLike[str] | None = None
@@ -44,7 +45,10 @@ def load_task(inputs: Inputs) -> Task:
             splits[split], found = labelled_rows(source, *columns, to_score=split == "test")
             notes += found
 
-    question = _question(inputs, splits.get("train", []), notes)
+    outsider = TASKS[inputs.task].out_of_scope if inputs.task and inputs.out_of_scope is None else inputs.out_of_scope
+    for split in {"train", "dev"} & set(splits) if outsider is not None else ():
+        splits[split] = [row for row in splits[split] if fold(row.label) != fold(outsider)]
+    question = _question(inputs, splits.get("train", []), notes).model_copy(update={"out_of_scope": outsider})
     train, dev, test = (respell(splits.get(s, []), question.labels) for s in ("train", "dev", "test"))
     if outside := _outside(train, question):
         raise CarpError(f"The training rows have labels that --labels does not name: {listed(outside)}.")
@@ -65,7 +69,7 @@ def respell(rows: Sequence[Row], labels: Labels) -> list[Row]:
 
 
 def unknown_labels(test: Sequence[Row], question: Question) -> list[str]:
-    outside = _outside(test, question)
+    outside = [value for value in _outside(test, question) if not question.is_out_of_scope(value)]
     return [f"Test rows count as wrong where the program has no such label: {listed(outside)}."] * bool(outside)
 
 

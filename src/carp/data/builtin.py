@@ -20,6 +20,7 @@ class Builtin:
     wordings: Mapping[Value, str] = field(default_factory=dict)
     synonyms: Mapping[Value, tuple[str, ...]] = field(default_factory=dict)
     templates: tuple[str, ...] = ()
+    out_of_scope: Value | None = None
 
     def question(self, labels: Labels) -> Question:
         classes = tuple(
@@ -132,7 +133,7 @@ TASKS = {
     "clinc150": Builtin(
         "Classify the intent of a request to a virtual assistant.",
         lambda: downloads.hub("clinc/clinc_oos", config="plus", label="intent"),
-        {"oos": "out of scope"},
+        out_of_scope="oos",
     ),
 }
 

@@ -28,6 +28,11 @@ class Question(BaseModel):
     description: str = ""
     templates: tuple[str, ...] = ()
     """For the concept method: sentences with `{text}` and `{mask}`."""
+    out_of_scope: Value | None = None
+    """The label of rows that belong to no class. The right answer for them is to abstain."""
+
+    def is_out_of_scope(self, label: Value) -> bool:
+        return self.out_of_scope is not None and fold(label) == fold(self.out_of_scope)
 
     def targets(self, rows: Sequence[Row]) -> list[int]:
         """The column of each row's label, or -1 for a label outside the table."""

@@ -17,6 +17,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 Cursor = Any
 
+ALIKE = 32
+"""Prompts that start with this many tokens in common have the same instructions."""
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -50,23 +53,24 @@ class Tree:
     prompt: tuple[int, ...]
     room: int
     positions: list[int] = field(default_factory=list)
-    layers: dict[int, Tensor] = field(default_factory=dict)
+    blocks: dict[tuple[int, int], Tensor] = field(default_factory=dict)
+    """All layers' slots in one allocation for each shape of head, so that freeing a tree leaves no holes."""
     lender: "Tree | None" = None
     """An earlier tree whose prompt starts the same way. Its first slots are copied, not computed."""
 
-    def store(self, layer: int, key: Tensor, value: Tensor) -> Tensor:
+    def store(self, layer: int, layers: int, key: Tensor, value: Tensor) -> Tensor:
         """Put this step's keys and values in the last slots, and return all that are in use."""
-        used = len(self.positions)
-        before = used - key.shape[2]
-        held = self.layers.get(layer)
-        if held is None or held.shape[2] < used:
-            source = self.lender.layers[layer] if held is None and self.lender else held
-            slots = -(-(used + self.room) // 64) * 64  # a few sizes, so that freed memory fits the next tree
-            held = self.layers[layer] = key.new_empty(2, key.shape[1], slots, key.shape[3])
-            if source is not None:
-                held[:, :, :before] = source[:, :, :before]
-        held[0, :, before:used], held[1, :, before:used] = key[0], value[0]
-        return held[:, :, :used]
+        (_, heads, new, width), used = key.shape, len(self.positions)
+        before = used - new
+        block = old = self.blocks.get((heads, width))
+        if block is None or block.shape[3] < used:
+            block = self.blocks[heads, width] = key.new_empty(layers, 2, heads, used + self.room, width)
+            if old is not None:
+                block[..., :before, :] = old[..., :before, :]
+        if self.lender:
+            block[layer, ..., :before, :] = self.lender.blocks[heads, width][layer, ..., :before, :]
+        block[layer, 0, :, before:used], block[layer, 1, :, before:used] = key[0], value[0]
+        return block[layer, ..., :used, :]
 
 
 @dataclass(frozen=True)
@@ -81,10 +85,10 @@ class Span:
 def tree_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, spans: list[Span], **options: Any
 ) -> tuple[Tensor, None]:
-    outputs = []
+    outputs, layers = [], module.config.num_hidden_layers
     exact = query.float() if query.is_cpu else query  # a CPU attends three times as fast in fp32 as in bf16
     for span in spans:
-        held = span.tree.store(module.layer_idx, key[:, :, span.tokens], value[:, :, span.tokens]).to(exact)
+        held = span.tree.store(module.layer_idx, layers, key[:, :, span.tokens], value[:, :, span.tokens]).to(exact)
         visible = span.visible
         if window := options.get("sliding_window"):
             positions = torch.tensor(span.tree.positions, device=visible.device)
@@ -166,6 +170,9 @@ class PackedRuntime:
         shared = {other: shared_length(other.prompt, tree.prompt) for other in self.recent}
         tree.lender = max(shared, key=shared.__getitem__, default=None)
         tree.positions += range(len(tree.prompt))
+        # The new tree takes its lender's place if they are alike, so that each kind of prompt keeps a lender.
+        if tree.lender and shared[tree.lender] >= ALIKE:
+            self.recent.remove(tree.lender)
         self.recent.append(tree)
         return max(shared.values(), default=0)
 

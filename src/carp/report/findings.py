@@ -22,7 +22,7 @@ class Spread(BaseModel):
 
 
 class Metrics(BaseModel):
-    """For the scored rows alone. A row with no label counts as wrong."""
+    """For the scored rows alone. A row with no label counts as wrong, unless it is out of scope and abstains."""
 
     accuracy: float
     accuracy_interval: tuple[float, float]
@@ -36,6 +36,23 @@ class Metrics(BaseModel):
     """In all, whether or not the cache answered."""
     seconds: float
     templates: Spread | None = None
+    answered_accuracy: float | None = None
+    """Among the rows that got a label, if some abstained."""
+    in_scope_accuracy: float | None = None
+    out_of_scope_abstained: float | None = None
+
+
+class Candidate(BaseModel):
+    """A program that `auto` measured on held-out rows."""
+
+    name: str
+    lm_share: float
+    prompt_tokens: float
+    """For each row."""
+    accuracy: float
+    gain_interval: tuple[float, float]
+    """The paired 95% interval of its gain over the encoder alone."""
+    chosen: bool
 
 
 class PoolReport(BaseModel):
@@ -60,6 +77,9 @@ class Findings(BaseModel):
     """What was built, in words."""
     notes: list[str] = []
     pool: PoolReport | None = None
+    candidates: list[Candidate] = []
+    reasoned: list[Case] = []
+    """CARP's own answers on some hard held-out rows."""
     scored_on: str = ""
     metrics: Metrics | None = None
     examples: list[Case] = []

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from carp.report.findings import Findings, Metrics, PoolReport
+from carp.report.findings import Candidate, Findings, Metrics, PoolReport
 
 
 def summarise(findings: Findings) -> str:
@@ -15,8 +15,12 @@ def summarise(findings: Findings) -> str:
         lines.append(describe_metrics(findings.metrics, findings.scored_on))
     else:
         lines.append(_row("Accuracy", "not measured; pass labelled rows with --test"))
-    if findings.examples:
-        lines += ["", describe_prediction(findings.examples[0].text, findings.examples[0].prediction)]
+    if findings.candidates:
+        lines += ["", f"  {'On held-out rows':<29} {'LM share':>8} {'Accuracy':>9}   Gain (95% interval)"]
+        lines += map(_candidate, findings.candidates)
+    for title, cases in {"An example": findings.examples, "CARP on a hard row": findings.reasoned}.items():
+        if cases:
+            lines += ["", title, describe_prediction(cases[0].text, cases[0].prediction)]
     return "\n".join([f"Compiled {findings.task} in {findings.seconds:.0f} s", "", *lines])
 
 
@@ -35,6 +39,11 @@ def describe_metrics(metrics: Metrics, scored_on: str = "rows") -> str:
     }
     if spread := metrics.templates:
         lines["Templates"] = f"{spread.mean:.1%} ± {spread.deviation:.1%} with each of {len(spread.accuracy)} alone"
+    if metrics.answered_accuracy is not None:
+        lines["Answered"] = f"{metrics.answered_accuracy:.1%} right among the rows that got a label"
+    if metrics.in_scope_accuracy is not None:
+        lines["In scope"] = f"{metrics.in_scope_accuracy:.1%} right"
+        lines["Others"] = f"{metrics.out_of_scope_abstained:.1%} abstained"
     if missing := {status: count for status, count in metrics.statuses.items() if status != "ok"}:
         lines["No label"] = ", ".join(f"{count} {status}" for status, count in missing.items())
     return "\n".join(_row(*line) for line in lines.items())
@@ -53,6 +62,12 @@ def describe_prediction(text: str, prediction: Mapping[str, Any]) -> str:
     }
     precedents = [_row("Precedent", f"[{p['label']}] {p['text'][:160]}") for p in prediction["precedents"][:2]]
     return "\n".join([_row(*line) for line in lines.items() if line[1]] + precedents)
+
+
+def _candidate(candidate: Candidate) -> str:
+    gain = "{:+.1%} to {:+.1%}".format(*candidate.gain_interval) * bool(candidate.lm_share)
+    mark = ">" if candidate.chosen else " "
+    return f"  {mark} {candidate.name:<27} {candidate.lm_share:>8.0%} {candidate.accuracy:>9.1%}   {gain}".rstrip()
 
 
 def _row(name: str, value: str) -> str:

@@ -1,0 +1,67 @@
+"""`--program auto` with labelled rows: build the encoder and CARP, measure them, and keep what pays."""
+
+import numpy as np
+
+from carp.compiler import few_labels, named, selection, teachers
+from carp.compiler.held_out import HeldOut
+from carp.compiler.panel import texts_to_learn
+from carp.compiler.workshop import Workshop
+from carp.data import fold, sample
+from carp.programs import Cascade, Classifier, Prompted
+from carp.retrievers import Encoder, Index, finetune
+
+FEW_ROWS = 400
+FEW_A_LABEL = 25
+TOLERANCE = 0.003
+"""The held-out accuracy that distillation may cost, if the LM is then called no more often."""
+
+
+def build(shop: Workshop) -> tuple[Classifier, HeldOut]:
+    few = len(shop.task.train) < max(FEW_ROWS, FEW_A_LABEL * len(shop.question.labels))
+    encoder, held = few_labels.build(shop) if few else named.build_encoder(shop)
+    retriever, summary = encoder.retriever, shop.findings.program
+    taught = any(example.model_labelled for example in retriever.rows.examples)
+    carp = shop.prompted("carp", retriever, shop.index(shop.held, retriever.encoder) if taught else retriever.rows)
+    winner, answers = selection.choose(shop, encoder, held, carp)
+    if not few and shop.task.unlabelled and isinstance(winner, Cascade):
+        return _distil(shop, winner, answers, carp, summary)
+    return winner, answers
+
+
+def _distil(
+    shop: Workshop, cascade: Cascade, before: HeldOut, carp: Prompted, summary: str
+) -> tuple[Classifier, HeldOut]:
+    """The cascade labels the unlabelled texts that its encoder is least sure of, and the encoder learns them."""
+    settings, old = shop.settings, cascade.encoder
+    labelled = {fold(row.text) for row in [*shop.task.train, *shop.held]}
+    texts = texts_to_learn(shop, [text for text in shop.task.unlabelled if fold(text) not in labelled])
+    confidence = np.exp(old.scores(old.encoder.embed(texts, "Reading the unlabelled texts")).max(1))
+    hard = [texts[at] for at in np.argsort(confidence, kind="stable") if confidence[at] < cascade.routing.gate]
+    budget = settings.teacher_tokens // (4 * (settings.k + 1) if cascade.prompted.writes else 1)
+    if not (hard := hard[: teachers.affordable(hard, budget, settings.context)]):
+        return cascade, before
+    taught = np.exp(np.array([v.scores for v in cascade.judge(hard, "Labelling the texts that teach most")]))
+
+    gold = old.retriever.rows
+    replayed = sample(gold.examples, 3 * len(hard), settings.seed)
+    targets = np.vstack([taught, np.eye(len(shop.question.labels))[[example.label for example in replayed]]])
+    lesson = [*hard, *(example.text for example in replayed)]
+    encoder, head = finetune(old.encoder, lesson, targets, settings.training, settings.seed)
+    student = shop.encoder_classifier(encoder, head, _read_again(gold, encoder))
+    if old.retriever.pool is not None:
+        student.retriever.pool = _read_again(old.retriever.pool, encoder)
+    carp = carp.deepcopy()
+    carp.retriever, carp.explainer = student.retriever, shop.explainer
+
+    kept = shop.findings.model_copy(deep=True)
+    shop.findings.program = f"{summary} and on {len(hard):,} texts that the LM labelled"
+    winner, after = selection.choose(shop, student, HeldOut.judged_by(student, shop.held), carp)
+    if after.right.mean() >= before.right.mean() - TOLERANCE and after.lm_share <= before.lm_share:
+        return winner, after
+    shop.findings = kept
+    shop.note("Learning from the LM's labels of the unlabelled texts did not pay on held-out rows, so it is left out.")
+    return cascade, before
+
+
+def _read_again(index: Index, encoder: Encoder) -> Index:
+    return Index(index.examples, encoder.embed([example.text for example in index.examples], "Indexing"))

@@ -1,0 +1,140 @@
+"""Choose who answers what: the cheapest program that is as accurate as the best, on held-out rows.
+
+The candidates are few and fixed. The LM is asked about the encoder's least sure rows first, and about surer
+ones only while it goes on helping.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from carp import metrics
+from carp.calibration import FEWEST_TO_CALIBRATE, Calibration, cross_fitted
+from carp.compiler import teachers
+from carp.compiler.held_out import HeldOut
+from carp.compiler.workshop import Workshop
+from carp.programs import Cascade, Classifier, EncoderClassifier, Prompted, Routing, Verdict
+from carp.report import Candidate
+
+SHARES = (0.09, 0.18, 0.4, 1.0)
+"""Of the rows, those that a candidate sends to the LM."""
+FEWEST = 16
+FEW = 200
+"""With fewer held-out rows, accuracy cannot show a gain of a few points, and likelihood decides instead."""
+CLEAR_GAIN = 2.0
+"""In log-likelihood, out of fold."""
+
+
+@dataclass
+class Trial:
+    """One LM program's opinions of the hardest held-out rows so far, hardest first."""
+
+    program: Prompted
+    held: HeldOut
+    opinions: list[Verdict] = field(default_factory=list)
+
+    def extend(self, rows: int) -> None:
+        new = slice(len(self.opinions), rows)
+        if texts := [row.text for row in self.held.rows[new]]:
+            hints = np.array([verdict.scores for verdict in self.held.verdicts[new]])
+            self.opinions += self.program.opinions(texts, hints, f"Trying {type(self.program).__name__} on hard rows")
+
+    def evidence(self) -> tuple[list[int], list[np.ndarray], bool]:
+        """The rows that the LM answered, both sides' scores there, and whether to fit a bias for each label."""
+        answered = [at for at, opinion in enumerate(self.opinions) if opinion.scores is not None]
+        sources = [np.array([side[at].scores for at in answered]) for side in (self.held.verdicts, self.opinions)]
+        return answered, sources, len(answered) >= 4 * len(self.program.question.labels)
+
+    def outcome(self, rows: int) -> HeldOut:
+        """The held-out answers if the hardest `rows` go to the LM, under fusions that never saw them."""
+        verdicts = [copy.copy(verdict) for verdict in self.held.verdicts]
+        answered, sources, bias = self.evidence()
+        if len(answered) >= FEWEST_TO_CALIBRATE:
+            for at, scores in zip(answered, cross_fitted(sources, self.held.targets[answered], bias=bias), strict=True):
+                if at < rows:
+                    verdicts[at].scores, verdicts[at].decided_by = scores, "fusion"
+        for verdict, opinion in zip(verdicts, self.opinions[:rows], strict=False):
+            verdict.prompt_tokens = opinion.prompt_tokens
+        return replace(self.held, verdicts=verdicts)
+
+    def routing(self, rows: int) -> Routing:
+        answered, sources, bias = self.evidence()
+        edge = self.held.confidence[rows - 1 : rows + 1]
+        return Routing(
+            gate=edge.mean() if len(edge) > 1 else 2.0,
+            fusion=Calibration.fit(sources, self.held.targets[answered].tolist(), bias=bias),
+            fingerprint=self.program.fingerprint(),
+        )
+
+
+def choose(shop: Workshop, encoder: EncoderClassifier, held: HeldOut, carp: Prompted) -> tuple[Classifier, HeldOut]:
+    """The winner and its held-out answers. Each candidate goes into the findings."""
+    order = np.argsort(held.confidence, kind="stable")
+    held = HeldOut([held.rows[at] for at in order], held.targets[order], [held.verdicts[at] for at in order])
+    total, settings = len(held.rows), shop.settings
+    if total < FEWEST:
+        shop.note(f"{total} held-out rows are too few to tell whether the LM helps, so it is not called.")
+        return encoder, held
+
+    direct, reasoned = Trial(teachers.direct_program(shop), held), Trial(carp, held)
+    first = min(total, max(FEWEST, min(settings.calibration_rows, total // 4)))
+    for trial in (reasoned, direct):
+        trial.extend(first)
+    shop.reasoned = list(zip(held.rows, reasoned.opinions, strict=False))
+    carp_right = reasoned.outcome(first).right
+    reasons = all(metrics.clearly_better(carp_right, other.right) for other in (held, direct.outcome(first)))
+    trial, rival = (reasoned, direct) if reasons else (direct, reasoned)
+    texts = [row.text for row in held.rows]
+    most = 4 * first if reasons else teachers.affordable(texts, settings.teacher_tokens, settings.context)
+    sizes = _explore(trial, sorted({min(max(math.ceil(share * total), FEWEST), max(most, first)) for share in SHARES}))
+
+    outcomes = {0: held} | {rows: trial.outcome(rows) for rows in sizes}
+    best = max(outcomes.values(), key=lambda outcome: outcome.right.sum())
+    rows = next(rows for rows, outcome in outcomes.items() if not metrics.clearly_better(best.right, outcome.right))
+    if not rows and total < FEW:
+        rows = next((size for size in sizes if _likelier(outcomes[size], held)), 0)
+    shop.findings.candidates = [
+        *(_candidate(trial, size, outcome, chosen=size == rows) for size, outcome in outcomes.items()),
+        _candidate(rival, first, rival.outcome(first), chosen=False),
+    ]
+    if not rows:
+        shop.note("The LM did not clearly help on held-out rows, so it is called only to explain (--explain).")
+        return encoder, held
+    shop.findings.program += f"; its least sure rows also go to {shop.describe(trial.program)}"
+    return Cascade(encoder, trial.program, trial.routing(rows)), outcomes[rows]
+
+
+def _explore(trial: Trial, sizes: Sequence[int]) -> list[int]:
+    """The sizes worth measuring: the next one only if this one gained, and left errors enough to show more."""
+    encoder = trial.held.right
+    for at, (before, rows) in enumerate(zip([0, *sizes], sizes, strict=False)):
+        trial.extend(rows)
+        gained = trial.outcome(rows).right[before:rows].sum() > encoder[before:rows].sum()
+        if len(encoder) >= FEW and not (gained and (~encoder[rows:]).sum() > 2):
+            return list(sizes[: at + 1])
+    return list(sizes)
+
+
+def _likelier(outcome: HeldOut, baseline: HeldOut) -> bool:
+    def log_likelihood(held: HeldOut) -> float:
+        scores = np.array([verdict.scores for verdict in held.verdicts])
+        return float(np.maximum(scores[range(len(scores)), held.targets], -7).sum())
+
+    return (
+        outcome.right.sum() > baseline.right.sum() and log_likelihood(outcome) > log_likelihood(baseline) + CLEAR_GAIN
+    )
+
+
+def _candidate(trial: Trial, rows: int, outcome: HeldOut, chosen: bool) -> Candidate:
+    gain, error = metrics.paired_difference(outcome.right, trial.held.right)
+    return Candidate(
+        name=f"encoder + {'CARP' if trial.program.writes else 'direct LM score'}" if rows else "encoder",
+        lm_share=rows / len(outcome.rows),
+        prompt_tokens=sum(verdict.prompt_tokens for verdict in outcome.verdicts) / len(outcome.rows),
+        accuracy=outcome.right.mean(),
+        gain_interval=(gain - metrics.Z * error, gain + metrics.Z * error),
+        chosen=chosen,
+    )
