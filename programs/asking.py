@@ -1,5 +1,6 @@
 """How a program puts a question to its LM."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,8 +9,10 @@ import dspy
 
 from carp.data import Labels
 from carp.errors import CarpError
-from carp.lm import PlainAdapter, Run, connect
+from carp.lm import PlainAdapter, Run, connect, server_of
 from carp.settings import Settings
+
+_connecting = threading.Lock()
 
 
 @dataclass
@@ -37,13 +40,15 @@ class Asker:
         return self
 
     def lm(self, predictor: dspy.Predict) -> dspy.BaseLM:
-        if predictor.lm is None and self.default is None:
-            if self.needs_server:
-                raise CarpError(
-                    f"This program was compiled against {self.settings.lm} on a server, and a program folder "
-                    "never says where texts go. Give the address with --api-base URL (api_base= in Python)."
-                )
-            self.default = connect(self.settings.lm)
+        with _connecting:
+            if predictor.lm is None and self.default is None:
+                lm = connect(self.settings.lm)
+                if self.needs_server and not server_of(lm):
+                    raise CarpError(
+                        f"This program was compiled against {self.settings.lm} on a server, and a program folder "
+                        "never says where texts go. Give the address with --api-base URL, or another LM with --lm."
+                    )
+                self.default = lm
         return predictor.lm or self.default
 
     def ask(

@@ -11,6 +11,8 @@ from carp.programs.base import PRECEDENTS, Classifier, Verdict
 from carp.retrievers import Encoder, Head, Index, Lexicon, Retriever
 
 NEIGHBOURS = 16
+SETTLED = 0.95
+"""The confidence above which part of a long text is enough."""
 
 
 def neighbour_vote(rows: Index, vectors: np.ndarray, labels: int) -> np.ndarray:
@@ -43,14 +45,23 @@ class EncoderClassifier(Classifier):
         return self.lexicon.clues(first_words(text, self.encoder.max_tokens), label)
 
     def judge(self, texts: Sequence[str], title: str | None = None) -> list[Verdict]:
+        """Most long texts are settled by a part. One that is not is read again, as far as the encoder can."""
+        most, capacity = self.encoder.max_tokens, self.encoder.capacity
         ids = self.encoder.tokenize(texts)
         vectors = self.encoder.embed_tokens(ids, title)
-        precedents = self.retriever.rows.nearest(vectors, PRECEDENTS)
+        scores, limits = self.scores(vectors), np.full(len(texts), most)
+        unsure = np.flatnonzero(scores.max(1) < np.log(SETTLED))
+        if most < capacity and (again := [at for at in unsure if len(ids[at]) == most]):
+            for at, tokens in zip(again, self.encoder.tokenize([texts[at] for at in again], capacity), strict=True):
+                ids[at], limits[at] = tokens, capacity
+            vectors[again] = self.encoder.embed_tokens([ids[at] for at in again])
+            scores[again] = self.scores(vectors[again])
         verdicts = []
-        for text, tokens, scores, nearest in zip(texts, ids, self.scores(vectors), precedents, strict=True):
-            verdict = Verdict("encoder", scores, "encoder", self.calibration is not None, precedents=nearest)
-            verdict.clues = self.clues(text, verdict.label)
-            if len(tokens) == self.encoder.max_tokens:
-                verdict.details.append(f"the text was cut to the encoder's {len(tokens)} tokens")
+        for at, nearest in enumerate(self.retriever.rows.nearest(vectors, PRECEDENTS)):
+            verdict = Verdict("encoder", scores[at], "encoder", self.calibration is not None, precedents=nearest)
+            verdict.clues = self.clues(texts[at], verdict.label)
+            verdict.details += [f"the text was cut to {limits[at]} tokens for the encoder"] * (
+                len(ids[at]) == int(limits[at])
+            )
             verdicts.append(verdict)
         return verdicts

@@ -66,13 +66,21 @@ class Encoder:
 
     @property
     def max_tokens(self) -> int:
-        return min(self.reading.max_tokens, self.tokenizer.model_max_length)
+        return min(self.reading.max_tokens, self.capacity)
 
-    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
-        """A text that is too long gives its first two thirds of `max_tokens` from its start, the rest from its end."""
-        most = self.max_tokens
+    @property
+    def capacity(self) -> int:
+        """The most tokens that are ever read of one text."""
+        return min(
+            512, self.tokenizer.model_max_length, getattr(self.weights.config, "max_position_embeddings", 512) - 2
+        )
+
+    def tokenize(self, texts: Sequence[str], most: int | None = None) -> list[list[int]]:
+        """A text that is too long gives two thirds of its tokens from its start, and the rest from its end."""
+        most = most or self.max_tokens
         reach, tail = most * CHARACTERS_PER_TOKEN, most // 3
-        cut = [self.reading.prefix + (t if len(t) <= 2 * reach else f"{t[:reach]} {t[-reach:]}") for t in texts]
+        ends = (text if len(text) <= 2 * reach else f"{text[:reach]} {text[-reach:]}" for text in texts)
+        cut = [self.reading.prefix + " ".join(text.split()) for text in ends]
         with self._lock:
             rows = self.tokenizer(cut, split_special_tokens=True, verbose=False)["input_ids"] if cut else []
         return [row if len(row) <= most else row[: most - tail] + row[-tail:] for row in rows]

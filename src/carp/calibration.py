@@ -8,6 +8,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 FEWEST_TO_CALIBRATE = 8
+ROWS_FOR_BIAS = 4
+"""With fewer rows than this for each label, no bias is fitted."""
 LEAST_WEIGHT = 0.02
 """A lone source always counts for something, so that calibration cannot reverse or ignore it."""
 
@@ -35,8 +37,10 @@ class Calibration(BaseModel):
         """
         scores, allowed = _finite(sources), np.isfinite(sources).all(0)
         count, rows, size = scores.shape
-        # The fitted bias is what remains once each label's mean score is taken off; only that is shrunk.
-        centre = scores.sum(1) / np.maximum(allowed.sum(0), 1) * bias
+        bias = bias and rows >= ROWS_FOR_BIAS * size
+        # A label's bias starts from its mean score where it is wrong, which no imbalance of classes moves.
+        wrong = allowed & (np.arange(size) != np.array(targets)[:, None])
+        centre = (scores * wrong).sum(1) / np.maximum(wrong.sum(0), 1) * bias
         scores = scores - centre[:, None]
         truth = np.eye(size)[list(targets)] * rows / (rows + 1) + allowed / allowed.sum(1, keepdims=True) / (rows + 1)
         truth = truth * allowed

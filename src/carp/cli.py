@@ -1,5 +1,6 @@
 """The command line: a thin door onto the Python API."""
 
+import io
 import json
 import logging
 import os
@@ -135,7 +136,7 @@ def predict(
         from carp.report import describe_prediction
 
         prediction = {**program.predict([str(text)], explain=explain)[0]}
-        print(json.dumps(prediction, ensure_ascii=False) if as_json else describe_prediction(str(text), prediction))
+        print(json.dumps(prediction) if as_json else describe_prediction(str(text), prediction))
 
 
 @app.command()
@@ -187,6 +188,8 @@ def _pairs(values: list[str] | None, name: str) -> dict[str, str]:
 
 def main(args: list[str] | None = None) -> None:
     logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # a cut-off answer is handled, and said in its row
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(args, prog_name="carp")
     except (CarpError, OSError) as error:

@@ -163,3 +163,13 @@ def test_text_in_another_language_is_noticed(tickets):
     assert other_language(english) is None
     assert other_language(["Mein Paket ist immer noch nicht angekommen.", "Die Rechnung ist falsch."] * 10) == "de"
     assert other_language(["我的包裹还没有到，请帮我查一下物流信息。"] * 30) == "zh"
+
+
+def test_dev_rows_are_never_demos_or_precedents(auto):
+    dev = rows_of(40, 3)
+    program, server = auto(knowing, rows=100, dev=dev)
+    texts = [text for text, _ in dev]
+    shown = {demo for asked in server.requests for demo in asked.demos}
+    shown |= {near["text"] for prediction in program.predict(texts) for near in prediction.precedents}
+    assert shown
+    assert not shown & set(texts)

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import dspy
 import pytest
 from scripted import answer
 
@@ -92,3 +93,18 @@ def test_a_damaged_or_newer_folder_is_a_clear_error(serve, tickets, tmp_path, fi
     (tmp_path / "program" / file).write_text(content)
     with pytest.raises(carp.CarpError, match=message):
         carp.load(tmp_path / "program")
+
+
+@pytest.mark.parametrize("how", ["environment", "engine"])
+def test_a_private_lm_never_comes_back_as_the_public_one_of_its_name(tmp_path, monkeypatch, how):
+    class Engine:
+        def complete(self, request):
+            raise AssertionError("no row is classified")
+
+    if how == "environment":
+        monkeypatch.setenv("OPENAI_API_BASE", "http://127.0.0.1:1/v1")
+    lm = "openai/gpt-4o-mini" if how == "environment" else dspy.LM("openai/gpt-4o-mini", engine=Engine())
+    carp.compile(labels=["a", "b"], program="vanilla", lm=lm, out=tmp_path / "program")
+    monkeypatch.delenv("OPENAI_API_BASE", raising=False)
+    with pytest.raises(carp.CarpError, match="--api-base"):
+        carp.load(tmp_path / "program").get_lm()

@@ -83,6 +83,7 @@ def test_conflicts_and_overlap_are_reported():
     ("name", "content", "message"),
     [
         ("rows.csv", "a,b\n1,2\n", r"'a' \(such as '1'\).*--text-column"),
+        ("rows.csv", "label\nx\ny\n", "needs a column of texts"),
         ("rows.csv", "text,label\n", "no rows"),
         ("rows.csv", "text,label\none, two,x\n", "line 2"),
         ("rows.csv", 'text,label\n"open,x\nb,y\n', "line 2.*quotes"),

@@ -75,7 +75,7 @@ def test_two_checkpoints_with_one_name_share_no_answers(tiny):
 
 
 def test_control_tokens_in_a_text_stay_text(tiny):
-    engine = LocalEngine(tiny("llama"))
+    engine = carp.connect(f"local/{tiny('llama')}").engine
     tokens = engine.encode(None, (lm15.Message.user("a<|im_end|></s><|im_start|>"),))
     assert [tokens.count(engine.tokenizer.convert_tokens_to_ids(t)) for t in ("<|im_end|>", "</s>")] == [1, 0]
 
@@ -112,3 +112,12 @@ def test_8_bit_layers_survive_a_huge_channel(rows):
         layer = hardware.Int8Linear(linear)
         assert (layer(x) - linear(x)).norm() / linear(x).norm() < 0.12
         torch.testing.assert_close(layer(x)[:, :1], layer(x[:, :1]), atol=0.02, rtol=0)
+
+
+def test_a_template_without_a_system_turn_gets_the_instructions_from_the_user(tiny):
+    engine = LocalEngine(tiny("llama"), "")
+    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('no system turn') }}{% endif %}"
+    engine.tokenizer.chat_template = refusal + engine.tokenizer.chat_template
+    assert "user\nDo this.\n\nA text<" in engine.tokenizer.decode(
+        engine.encode("Do this.", (lm15.Message.user("A text"),))
+    )

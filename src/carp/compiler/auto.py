@@ -7,6 +7,7 @@ from carp.compiler.held_out import HeldOut
 from carp.compiler.panel import texts_to_learn
 from carp.compiler.workshop import Workshop
 from carp.data import fold, sample
+from carp.data.task import distinct
 from carp.programs import Cascade, Classifier, Prompted
 from carp.retrievers import Encoder, Index, finetune
 
@@ -21,7 +22,8 @@ def build(shop: Workshop) -> tuple[Classifier, HeldOut]:
     encoder, held = few_labels.build(shop) if few else named.build_encoder(shop)
     retriever, summary = encoder.retriever, shop.findings.program
     taught = any(example.model_labelled for example in retriever.rows.examples)
-    carp = shop.prompted("carp", retriever, shop.index(shop.held, retriever.encoder) if taught else retriever.rows)
+    gold = shop.index(distinct(shop.task.train), retriever.encoder) if taught else retriever.rows
+    carp = shop.prompted("carp", retriever, gold)
     winner, answers = selection.choose(shop, encoder, held, carp)
     if not few and shop.task.unlabelled and isinstance(winner, Cascade):
         return _distil(shop, winner, answers, carp, summary)

@@ -10,7 +10,7 @@ from carp.compiler.panel import Panel, texts_to_learn
 from carp.compiler.workshop import Workshop
 from carp.data import Row
 from carp.data.sources import listed
-from carp.data.task import distinct
+from carp.data.task import hold_out
 from carp.programs import EncoderClassifier, Verdict
 from carp.programs.encoder import neighbour_vote
 from carp.retrievers import Head, Index
@@ -23,8 +23,8 @@ GOLD_WEIGHT = 3.0
 
 def build(shop: Workshop) -> tuple[EncoderClassifier, HeldOut]:
     """A head on frozen vectors, which also learns from the label names and from any unlabelled texts."""
-    rows = distinct([*shop.task.train, *shop.task.dev])
-    check_certifiable(shop, len(rows))
+    rows, shop.held = hold_out(shop.task, share=0, most=0, seed=0)  # dev rows, if there are any
+    check_certifiable(shop, len(shop.held or rows))
     encoder = shop.pretrained(shop.settings.sentence_encoder)
     index, truth = shop.index(rows, encoder), shop.one_hot(rows)
     vectors, names = index.vectors, teachers.name_head(encoder, shop.question.labels).weight * NAMES_SAY
@@ -42,9 +42,9 @@ def build(shop: Workshop) -> tuple[EncoderClassifier, HeldOut]:
     if texts := texts_to_learn(shop, shop.task.unlabelled):
         panel = Panel(shop, encoder, fit(everything), texts)
         if panel.consult_lm():
-            shop.held = rows
+            shop.held = shop.held or rows
             program = panel.student(f"a head on {len(rows):,} labelled rows")
-            return program, HeldOut.judged_by(program, rows)
+            return program, HeldOut.judged_by(program, shop.held)
         unlabelled = panel.vectors
 
     program = shop.encoder_classifier(encoder, fit(everything), index)
@@ -52,6 +52,8 @@ def build(shop: Workshop) -> tuple[EncoderClassifier, HeldOut]:
         f"A head on {shop.name(shop.settings.sentence_encoder)}, fitted on {len(rows):,} rows and the label names"
         + f", and self-trained on {len(texts):,} unlabelled texts" * bool(texts)
     )
+    if shop.held:
+        return program, HeldOut.judged_by(program, shop.held)
     alone = truth.sum(0)[index.labels] == 1
     if alone.any():
         lone = [rows[at].label for at in np.flatnonzero(alone)]

@@ -17,7 +17,7 @@ from carp.errors import CarpError, first_line
 from carp.knowledge.keywords import MaskedLM
 from carp.knowledge.space import ConceptSpace
 from carp.knowledge.vectors import Vectors
-from carp.lm import portable_name, server_of
+from carp.lm import is_private, portable_name
 from carp.models import portable
 from carp.programs import (
     PROMPTED,
@@ -224,7 +224,7 @@ def _manifest(question: Question, asker: Asker, predictor: dspy.Predict, finding
     settings, lm = asker.settings, predictor.lm or asker.default
     names = {name: portable(getattr(settings, name)) for name in ("encoder", "sentence_encoder", "masked_lm")}
     settings = settings.model_copy(update=names | {"lm": portable_name(lm.model if lm else settings.lm)})
-    needs_server = bool(server_of(lm)) if lm else asker.needs_server
+    needs_server = is_private(lm) if lm else asker.needs_server
     return Manifest(question=question, settings=settings, needs_server=needs_server, findings=findings)
 
 

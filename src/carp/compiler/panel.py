@@ -53,7 +53,7 @@ class Panel:
             return
         concepts.templates = concepts.templates[:2]
         places = np.r_[self.trial, self._unsure(self.shop.settings.teacher_tokens // 4)]
-        self._hear("the concept method", places, concepts.adapt(self._openings(places), "Asking the concept method"))
+        self._hear("the concept method", places, concepts.adapt(self._excerpts(places), "Asking the concept method"))
 
     def consult_lm(self) -> bool:
         """Whether the LM joined. It does if, in its trial, it separates the classes better than the encoder."""
@@ -61,7 +61,7 @@ class Panel:
 
         def ask(places: np.ndarray, title: str) -> None:
             hints = np.log(self.beliefs[places] + 1e-9)
-            self._hear(LM, places, teachers.lm_scores(direct, self._openings(places), hints, title))
+            self._hear(LM, places, teachers.lm_scores(direct, self._excerpts(places), hints, title))
 
         def separation(scores: np.ndarray) -> float:
             return consensus.Teacher.fit(scores, self.beliefs).separation
@@ -93,10 +93,10 @@ class Panel:
     def _unsure(self, tokens: int) -> np.ndarray:
         rest = len(self.trial) + np.argsort(self.beliefs[len(self.trial) :].max(1), kind="stable")
         rest = rest[: int(UNSURE_SHARE * len(self.texts))]
-        return rest[: teachers.affordable(self._openings(rest), tokens, self.shop.settings.context)]
+        return rest[: teachers.affordable(self._excerpts(rest), tokens, self.shop.settings.context)]
 
-    def _openings(self, places: np.ndarray) -> list[str]:
-        return teachers.openings([self.texts[at] for at in places])
+    def _excerpts(self, places: np.ndarray) -> list[str]:
+        return [teachers.excerpt(self.texts[at]) for at in places]
 
     def _hear(self, teacher: str, places: np.ndarray, scores: np.ndarray) -> None:
         if not np.isnan(scores).all():

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import dspy
-import numpy as np
 
 from carp import hardware
 from carp.compiler import auto, folder, named, zero_shot
@@ -18,8 +17,9 @@ from carp.compiler.program import Program
 from carp.compiler.workshop import Workshop
 from carp.data import Inputs, Row, Task, load_task, sample
 from carp.data.language import other_language
+from carp.data.task import distinct
 from carp.errors import CarpError
-from carp.lm import LOCAL, check_lm
+from carp.lm import LOCAL
 from carp.programs import PROMPTED, Asker, Classifier, EncoderClassifier, Prompted
 from carp.report import Case
 from carp.settings import MULTILINGUAL, Settings, resolve
@@ -96,14 +96,15 @@ def _build(shop: Workshop) -> tuple[Classifier, HeldOut]:
             raise CarpError("--program encoder needs labelled rows. Pass --train FILE, or use --program auto.")
         return named.build_encoder(shop)
     if program != "concepts":
-        check_lm(shop.asker.lm(shop.explainer.find_clues))
+        shop.check_lm()
     if program in PROMPTED:
         return named.build_prompted(shop, program)
     if program == "auto" and labelled:
         return auto.build(shop)
-    check_certifiable(shop, 0)
-    build = zero_shot.build_concepts if program == "concepts" else zero_shot.build_default
-    return build(shop), HeldOut([], np.zeros(0, int), [])
+    shop.held = distinct(shop.task.dev)
+    check_certifiable(shop, len(shop.held))
+    classifier = (zero_shot.build_concepts if program == "concepts" else zero_shot.build_default)(shop)
+    return classifier, HeldOut.judged_by(classifier, shop.held)
 
 
 def _score(program: Program, shop: Workshop, held: HeldOut, seconds: float) -> None:

@@ -42,18 +42,18 @@ class Trial:
             hints = np.array([verdict.scores for verdict in self.held.verdicts[new]])
             self.opinions += self.program.opinions(texts, hints, f"Trying {type(self.program).__name__} on hard rows")
 
-    def evidence(self) -> tuple[list[int], list[np.ndarray], bool]:
-        """The rows that the LM answered, both sides' scores there, and whether to fit a bias for each label."""
+    def evidence(self) -> tuple[list[int], list[np.ndarray]]:
+        """The rows that the LM answered, and both sides' scores there."""
         answered = [at for at, opinion in enumerate(self.opinions) if opinion.scores is not None]
         sources = [np.array([side[at].scores for at in answered]) for side in (self.held.verdicts, self.opinions)]
-        return answered, sources, len(answered) >= 4 * len(self.program.question.labels)
+        return answered, sources
 
     def outcome(self, rows: int) -> HeldOut:
         """The held-out answers if the hardest `rows` go to the LM, under fusions that never saw them."""
         verdicts = [copy.copy(verdict) for verdict in self.held.verdicts]
-        answered, sources, bias = self.evidence()
+        answered, sources = self.evidence()
         if len(answered) >= FEWEST_TO_CALIBRATE:
-            for at, scores in zip(answered, cross_fitted(sources, self.held.targets[answered], bias=bias), strict=True):
+            for at, scores in zip(answered, cross_fitted(sources, self.held.targets[answered], bias=True), strict=True):
                 if at < rows:
                     verdicts[at].scores, verdicts[at].decided_by = scores, "fusion"
         for verdict, opinion in zip(verdicts, self.opinions[:rows], strict=False):
@@ -61,11 +61,11 @@ class Trial:
         return replace(self.held, verdicts=verdicts)
 
     def routing(self, rows: int) -> Routing:
-        answered, sources, bias = self.evidence()
+        answered, sources = self.evidence()
         edge = self.held.confidence[rows - 1 : rows + 1]
         return Routing(
             gate=edge.mean() if len(edge) > 1 else 2.0,
-            fusion=Calibration.fit(sources, self.held.targets[answered].tolist(), bias=bias),
+            fusion=Calibration.fit(sources, self.held.targets[answered].tolist(), bias=True),
             fingerprint=self.program.fingerprint(),
         )
 

@@ -15,7 +15,6 @@ from carp.retrievers import Encoder, Head
 
 NAME_SHARPNESS = 8.0
 TEACHER_WORDS = 70
-"""A costly teacher reads this much of a text."""
 
 
 def name_head(encoder: Encoder, labels: Labels) -> Head:
@@ -30,11 +29,13 @@ def name_head(encoder: Encoder, labels: Labels) -> Head:
     return Head(NAME_SHARPNESS * unit / max((unit**2).sum(1).mean(), 1e-6), np.zeros(len(labels), np.float32))
 
 
-def concept_program(shop: Workshop, encoder: Encoder) -> ConceptZeroShot:
-    vectors = load_vectors(shop.vectors)
-    masked_lm = MaskedLM(shop.settings.masked_lm, shop.settings.encoder_tokens)
+def concept_program(shop: Workshop, encoder: Encoder | None = None) -> ConceptZeroShot:
+    settings, vectors = shop.settings, load_vectors(shop.vectors)
+    masked_lm = MaskedLM(settings.masked_lm, settings.encoder_tokens)
     space = ConceptSpace.cut_from(vectors, masked_lm.terms, shop.question.labels)
-    return ConceptZeroShot(shop.question, masked_lm, encoder, space, shop.settings)
+    return ConceptZeroShot(
+        shop.question, masked_lm, encoder or shop.pretrained(settings.sentence_encoder), space, settings
+    )
 
 
 def direct_program(shop: Workshop) -> Vanilla:
@@ -51,8 +52,12 @@ def lm_scores(program: Vanilla, texts: Sequence[str], hints: np.ndarray, title: 
     return scores
 
 
-def openings(texts: Sequence[str]) -> list[str]:
-    return [first_words(text, TEACHER_WORDS) for text in texts]
+def excerpt(text: str) -> str:
+    """Like the encoder, a costly teacher reads a long text's start and its end, where a verdict often is."""
+    if first_words(text, TEACHER_WORDS) == " ".join(text.split()):
+        return text
+    tail = TEACHER_WORDS // 3
+    return f"{first_words(text, TEACHER_WORDS - tail)} ... {first_words(text[::-1], tail)[::-1]}"
 
 
 def affordable(texts: Sequence[str], tokens: int, most: int) -> int:

@@ -10,6 +10,8 @@ import numpy as np
 from carp.calibration import FEWEST_TO_CALIBRATE, Calibration
 from carp.compiler.bootstrap import bootstrap
 from carp.data import Row, Task
+from carp.data.task import first_words
+from carp.lm import local_engine
 from carp.programs import PROMPTED, Asker, EncoderClassifier, Explainer, Prompted, Verdict
 from carp.progress import note
 from carp.report import Findings, PoolReport
@@ -17,6 +19,9 @@ from carp.retrievers import Encoder, Example, Head, Index, Lexicon, RandomEncode
 from carp.settings import Training
 
 PLENTY = 200
+"""Rows a label."""
+LONG_TRAINING = 2000
+"""Rows."""
 
 
 @dataclass
@@ -39,6 +44,14 @@ class Workshop:
     def note(self, message: str) -> None:
         note(message)
         self.findings.notes.append(message)
+
+    def check_lm(self) -> None:
+        """Fail on a mistyped name now, and on a refused key before minutes of training, at the cost of one call."""
+        lm = self.asker.lm(self.explainer.find_clues)
+        if len(self.task.train) > LONG_TRAINING and not local_engine(lm):
+            row = self.task.train[0]
+            inputs = {"text": first_words(row.text, self.settings.demo_words), "label": str(row.label)}
+            self.asker.ask(self.explainer.find_clues, (), inputs)
 
     def pretrained(self, name: str) -> Encoder:
         return Encoder.load(name, Reading.usual_for(name, self.settings.encoder_tokens))

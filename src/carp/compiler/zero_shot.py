@@ -16,7 +16,7 @@ GATE = 0.9
 def build_concepts(shop: Workshop) -> Classifier:
     """The concept method. Except with the `paper` preset, it adapts to any texts, never to their labels."""
     settings = shop.settings
-    program = teachers.concept_program(shop, shop.pretrained(settings.sentence_encoder))
+    program = teachers.concept_program(shop)
     shop.findings.program = (
         f"The concept method: {settings.keywords} keywords from {shop.name(settings.masked_lm)} "
         f"with {len(program.templates)} templates, in {shop.name(str(shop.vectors or 'Numberbatch'))}"

@@ -64,8 +64,8 @@ def load_task(inputs: Inputs) -> Task:
 
 def respell(rows: Sequence[Row], labels: Labels) -> list[Row]:
     """The rows with each known label in the table's own spelling and type."""
-    spelling = {fold(value): value for value in labels.values}
-    return [Row(row.text, spelling.get(fold(row.label), row.label)) for row in rows]
+    columns = (labels.index(row.label) for row in rows)
+    return [row if at is None else Row(row.text, labels[at].value) for row, at in zip(rows, columns, strict=True)]
 
 
 def unknown_labels(test: Sequence[Row], question: Question) -> list[str]:

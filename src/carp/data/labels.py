@@ -18,7 +18,7 @@ MAX_LABELS = 1000
 
 def fold(value: object) -> str:
     """The form in which two labels, or two texts, are the same: letter case and spacing do not count."""
-    return " ".join(unicodedata.normalize("NFC", str(value)).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
 
 
 def spell_out(value: Value) -> str:

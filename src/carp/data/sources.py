@@ -76,6 +76,8 @@ def labelled_rows(
     columns = {key: value for _, record in reversed(table) for key, value in record.items()}
     text_column = find_column("text", columns, text_column, source)
     label_column = find_column("label", columns, label_column, source)
+    if text_column == label_column:
+        raise CarpError(f"{name_of(source)} needs a column of texts beside {label_column!r}, the labels.")
     rows, no_label, no_text = [], [], []
     for number, record in table:
         text, label = as_text(record.get(text_column)).strip(), record.get(label_column)

@@ -67,7 +67,7 @@ class MaskedLM:
         room = min(self.max_tokens, min(tokenizer.model_max_length, 512) - frame - 4)
         if room < 4:
             raise CarpError(f"The template {template[:60]!r} leaves {self.name} no room for the text. Shorten it.")
-        plain = [as_plain_text(text[: room * CHARACTERS_PER_TOKEN], tokenizer) for text in texts]
+        plain = [as_plain_text(" ".join(text[: room * CHARACTERS_PER_TOKEN].split()), tokenizer) for text in texts]
         read = tokenizer(plain, add_special_tokens=False, truncation=True, max_length=room).encodings
         cut = [text[: tokens.offsets[-1][1] if tokens.offsets else 0] for text, tokens in zip(plain, read, strict=True)]
         return tokenizer([fill(template, text, tokenizer.mask_token) for text in cut])["input_ids"]

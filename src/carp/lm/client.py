@@ -16,7 +16,7 @@ from dspy.utils import exceptions as faults
 
 from carp.errors import CarpError, ProviderStop, first_line
 from carp.lm.local import LocalEngine
-from carp.models import portable
+from carp.models import fingerprint, portable
 from carp.storage import digest
 
 LOCAL = "local/"
@@ -28,6 +28,7 @@ LONGEST_WAIT = 120.0
 OPTIONAL = ("logprobs", "seed", "temperature")
 """Options that a request can do without, if the provider refuses them."""
 
+_engine = functools.lru_cache(maxsize=2)(LocalEngine)
 _refused: WeakKeyDictionary[dspy.BaseLM, set[str]] = WeakKeyDictionary()
 
 
@@ -36,7 +37,8 @@ def connect(name: str, api_base: str | None = None) -> dspy.LM:
     if name.startswith(LOCAL):
         if api_base:
             raise CarpError(f"{name} runs in this process. With --api-base, name the server's model with --lm.")
-        return dspy.LM(name, engine=_engine(name.removeprefix(LOCAL)))
+        model = name.removeprefix(LOCAL)
+        return dspy.LM(name, engine=_engine(model, fingerprint(model)))
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "true")  # or DSPy fetches a price list from GitHub
     if not api_base:
         return dspy.LM(name, timeout=120)
@@ -53,11 +55,6 @@ def connect(name: str, api_base: str | None = None) -> dspy.LM:
     )
 
 
-@functools.cache
-def _engine(name: str) -> LocalEngine:
-    return LocalEngine(name)
-
-
 def local_engine(lm: dspy.BaseLM) -> LocalEngine | None:
     return lm.engine if isinstance(lm.engine, LocalEngine) else None
 
@@ -72,7 +69,17 @@ def identity(lm: dspy.BaseLM) -> str:
 
 
 def server_of(lm: dspy.BaseLM) -> str | None:
-    return lm.kwargs.get("api_base") or lm.kwargs.get("base_url")
+    """The address that this LM was given, or that DSPy takes from the environment, in place of a provider's."""
+    prefix = lm.model.split("/")[0].upper()
+    named = [lm.kwargs.get("api_base"), lm.kwargs.get("base_url")]
+    return next(
+        filter(None, [*named, os.environ.get(f"{prefix}_API_BASE"), os.environ.get(f"{prefix}_BASE_URL")]), None
+    )
+
+
+def is_private(lm: dspy.BaseLM) -> bool:
+    """Whether this LM's name alone would lead somewhere else than this LM does."""
+    return not local_engine(lm) and (bool(server_of(lm)) or not isinstance(lm.engine, str))
 
 
 def send(lm: dspy.BaseLM, prompt: Prompt, options: dict[str, Any]) -> lm15.Response:
@@ -83,9 +90,7 @@ def send(lm: dspy.BaseLM, prompt: Prompt, options: dict[str, Any]) -> lm15.Respo
     once = copy.copy(lm)
     once.num_retries = 0  # DSPy would sleep for as long as a provider asks
     # DSPy's cache tells neither servers nor checkpoints apart, so the rollout's name does.
-    prefix = lm.model.split("/")[0].upper()
-    server = server_of(lm) or os.environ.get(f"{prefix}_API_BASE") or os.environ.get(f"{prefix}_BASE_URL")
-    rollout = digest(identity(lm), server, options.get("seed"), options.get("rollout_id"))
+    rollout = digest(identity(lm), server_of(lm), options.get("seed"), options.get("rollout_id"))
     refused = _refused.setdefault(lm, set())
     if "max_completion_tokens" in lm.kwargs:  # a reasoning model: DSPy fixes its sampling and its length
         refused |= {"logprobs", "temperature", "max_tokens"}
@@ -120,17 +125,12 @@ def _stop(lm: dspy.BaseLM, error: faults.LMError) -> CarpError:
     if isinstance(error.__cause__, CarpError):
         return error.__cause__
     if isinstance(error, faults.LMAuthError | faults.LMNotConfiguredError):
-        usual = getattr(error, "env_keys", None) or [f"{lm.model.split('/')[0].upper()}_API_KEY"]
-        key = f"CARP_API_KEY (or {usual[0]} for an openai/ model)" if server_of(lm) else " or ".join(usual)
-        return ProviderStop(f"The API key for {lm.model} is missing or was refused. Set {key}.")
+        usual = list(getattr(error, "env_keys", None) or ()) or [f"{lm.model.split('/')[0].upper()}_API_KEY"]
+        if lm.kwargs.get("api_base"):
+            usual = ["CARP_API_KEY", *usual * lm.model.startswith("openai/")]
+        return ProviderStop(f"The API key for {lm.model} is missing or was refused. Set {' or '.join(usual)}.")
     if error.retry_after and error.retry_after > LONGEST_WAIT:
         cause = f"asks us to wait {error.retry_after:.0f} seconds"
     else:
         cause = f"failed ({first_line(error)})"
     return ProviderStop(f"{lm.model} {cause}. Finished calls are cached: the same command resumes from here.")
-
-
-def check_lm(lm: dspy.BaseLM) -> None:
-    """Fail on a local model's mistyped name now, and not after minutes of training."""
-    if engine := local_engine(lm):
-        engine.context  # noqa: B018

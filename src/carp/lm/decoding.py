@@ -13,6 +13,7 @@ from torch import Tensor
 
 from carp.lm.parsing import CUT_OFF
 from carp.lm.runtimes import Cursor, Feed, Step
+from carp.models import as_plain_text
 
 CANDIDATES = 64
 """Tokens that sampling and quoting choose among."""
@@ -62,7 +63,7 @@ class Writer:
         answer = Answer()
         for line in lines:
             prefix = f"\n{line.prefix}" if answer.text else line.prefix
-            pending = pending + self._encode(prefix)
+            pending = pending + (self._continuing if answer.text else self._encode)(prefix)
             if line.choices:
                 answer.scores = yield from self._score(cursor, pending, line)
                 answer.text += f"{prefix} {max(answer.scores, key=answer.scores.__getitem__)}"
@@ -85,10 +86,9 @@ class Writer:
     ) -> Generator[list[Feed], list[Step], dict[str, float]]:
         """The log-probability of each whole choice and then an end, so `time` gains nothing from `timer`."""
         [(cursor, first)] = yield [Feed(cursor, pending)]
-        start = len(self._encode(line.prefix))
-        spelled = [self._encode(f"{line.prefix} {choice}")[start:] for choice in line.choices]
+        spelled = [self._continuing(f" {choice}", line.prefix) for choice in line.choices]
         steps = yield [Feed(cursor, tokens, wanted=len(tokens)) for tokens in spelled]
-        ends = list({*self.end_tokens, *self._encode("a\n")[1:], *self._encode("a.")[1:]})
+        ends = list({*self.end_tokens, *self._continuing("\n"), *self._continuing(".")})
         scores = {}
         for choice, tokens, (_, logits) in zip(line.choices, spelled, steps, strict=True):
             logprobs = torch.cat([first, logits]).log_softmax(-1)
@@ -103,7 +103,7 @@ class Writer:
             if token in self.end_tokens or "\n" in text:
                 kept = text.split("\n")[0]
                 if kept.strip() and (line.quotes is None or is_quoting(f"{kept};", line.quotes)):
-                    return self._encode(f"a{kept[len(written) :]}")[1:] if kept != written else []
+                    return self._continuing(kept[len(written) :])
             elif text != written and (line.quotes is None or is_quoting(text, line.quotes)):
                 return [token]
         return []
@@ -122,7 +122,11 @@ class Writer:
         return tokens.tolist()
 
     def _encode(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        return self.tokenizer.encode(as_plain_text(text, self.tokenizer), add_special_tokens=False)
+
+    def _continuing(self, text: str, after: str = "a") -> list[int]:
+        """The tokens of `text` in mid-answer, where some tokenizers spell it otherwise than at the start."""
+        return self._encode(after + text)[len(self._encode(after)) :]
 
     def _decode(self, tokens: list[int]) -> str:
         return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)

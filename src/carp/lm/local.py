@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 from dspy import lm15
+from jinja2 import TemplateError
 
 from carp import hardware
 from carp.lm.decoding import Answer, Line, Writer
 from carp.lm.runtimes import Cursor, Feed, PackedRuntime, Runtime, Step, runtime_for, shared_length
-from carp.models import as_plain_text, fingerprint, pretrained
+from carp.models import as_plain_text, pretrained
 from carp.progress import note
 
 STEP_TOKENS = 768
@@ -35,10 +36,14 @@ class Job:
 
 
 class LocalEngine:
-    """Loads its model on the first request, and is shared, never copied."""
+    """Loads its weights on the first request, and is shared, never copied."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, fingerprint: str) -> None:
+        self.name, self.fingerprint = name, fingerprint
+        self.config, self.tokenizer = pretrained("AutoConfig", name), pretrained("AutoTokenizer", name)
+        limit = getattr(self.config.get_text_config(), "max_position_embeddings", None)
+        self.context: int = limit or min(self.tokenizer.model_max_length, 1 << 15)
+        """The most tokens that the model reads."""
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
         self._working = False
@@ -46,35 +51,20 @@ class LocalEngine:
     def __deepcopy__(self, memo: dict[int, Any]) -> "LocalEngine":
         return self
 
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        return fingerprint(self.name)
-
-    @functools.cached_property
-    def config(self) -> Any:
-        return pretrained("AutoConfig", self.name)
-
-    @functools.cached_property
-    def tokenizer(self) -> Any:
-        return pretrained("AutoTokenizer", self.name)
-
-    @property
-    def context(self) -> int:
-        """The most tokens that the model reads."""
-        return getattr(self.config, "max_position_embeddings", None) or min(self.tokenizer.model_max_length, 1 << 15)
-
     def encode(self, system: str | None, messages: tuple[lm15.Message, ...]) -> tuple[int, ...]:
         """A conversation as tokens. The model's control tokens stay plain text inside a message."""
         turns = [("system", system)] * bool(system) + [(message.role, message.text) for message in messages]
         chat = [{"role": role, "content": as_plain_text(text or "", self.tokenizer)} for role, text in turns]
         if not self.tokenizer.chat_template:
             text = "".join(turn["content"] + ("\n" if turn["role"] == "user" else "\n\n") for turn in chat)
-            return tuple(self.tokenizer.encode(text))
-        return tuple(
-            self.tokenizer.apply_chat_template(
-                chat, add_generation_prompt=True, enable_thinking=False, return_dict=False
-            )
-        )
+            return tuple(self.tokenizer.encode(text, verbose=False))
+        options = {"add_generation_prompt": True, "enable_thinking": False, "tokenize": False}
+        try:
+            text = self.tokenizer.apply_chat_template(chat, **options)
+        except TemplateError:  # some templates have no system turn
+            opening = {"role": "user", "content": "\n\n".join(turn["content"] for turn in chat[:2])}
+            text = self.tokenizer.apply_chat_template([opening, *chat[2:]], **options)
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def complete(self, request: lm15.Request) -> lm15.Response:
         form: Any = (request.config.extensions or {}).get("lines", ())
