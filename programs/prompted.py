@@ -108,15 +108,10 @@ class Prompted(Classifier):
         fit = self.fit if verdict.calibrated else Fit()
         verdict.scores, verdict.basis = fit.vote(self._tally(valid, fit.runs)), valid[0].basis
         verdict.votes = dict(Counter(run.label for run in valid if run.label is not None))
-        for run in sorted(valid, key=lambda run: run.label != verdict.label):
-            clues, reasoning = (
-                quotations(run.fields.get("clues", ""), text),
-                whole_sentences(run.fields.get("reasoning", "")),
-            )
-            if run.label == verdict.label and backs(reasoning, verdict.label, self.question.labels):
-                verdict.clues, verdict.reasoning = clues, reasoning
-                if clues:
-                    break
+        for run in (run for run in valid if run.label == verdict.label):
+            reasoning = whole_sentences(run.fields.get("reasoning", ""))
+            if not verdict.clues and backs(reasoning, verdict.label, self.question.labels):
+                verdict.clues, verdict.reasoning = quotations(run.fields.get("clues", ""), text), reasoning
         return verdict
 
     def calibrate(self, answers: Sequence[list[Run]], targets: Sequence[int]) -> None:

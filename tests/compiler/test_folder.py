@@ -63,8 +63,9 @@ def test_nothing_is_overwritten_unasked(scripted, tmp_path):
     with pytest.raises(carp.CarpError, match="--overwrite"):
         program.save(tmp_path / "program")
     program.save(tmp_path / "program", overwrite=True)
-    with pytest.raises(carp.CarpError, match="other files"):
-        program.save(tmp_path, overwrite=True)
+    (tmp_path / "program" / "mine.csv").touch()
+    with pytest.raises(carp.CarpError, match=r"other files.*mine\.csv"):
+        program.save(tmp_path / "program", overwrite=True)
     assert [path.name for path in tmp_path.iterdir()] == ["program"]
 
 

@@ -1,8 +1,8 @@
 """The program folder's format. It holds JSON, JSON Lines and safetensors: no pickle, key, address or path."""
 
 import json
+import os
 from pathlib import Path
-from typing import Literal
 
 import dspy
 import numpy as np
@@ -13,6 +13,7 @@ from safetensors.numpy import load_file, save_file
 from carp.abstention import Abstention
 from carp.calibration import Calibration
 from carp.data import Question
+from carp.data.sources import listed
 from carp.errors import CarpError, first_line
 from carp.knowledge.keywords import MaskedLM
 from carp.knowledge.space import ConceptSpace
@@ -38,6 +39,16 @@ from carp.storage import atomically
 
 FORMAT = 1
 MANIFEST = "program.json"
+ENTRIES = {
+    MANIFEST,
+    "prompts.json",
+    "metrics.json",
+    "report.html",
+    "rows.jsonl",
+    "pool.jsonl",
+    "arrays.safetensors",
+    "encoder",
+}
 EXAMPLE = TypeAdapter(Example)
 
 Arrays = dict[str, np.ndarray]
@@ -49,7 +60,7 @@ class EncoderPart(BaseModel):
 
 
 class PromptedPart(BaseModel):
-    kind: Literal["vanilla", "cot", "carp"]
+    kind: str
     k: int
     votes: int
     fit: Fit
@@ -77,15 +88,16 @@ class Manifest(BaseModel):
 
 def check_target(path: Path, overwrite: bool) -> None:
     """Refuse a place where writing would destroy something, or could not succeed."""
-    if path.is_dir() and any(path.iterdir()):
-        if not (path / MANIFEST).is_file():
-            raise CarpError(f"{path} holds other files than a program. Choose another folder with --out.")
-        if not overwrite:
-            raise CarpError(f"{path} already holds a program. Choose another --out, or pass --overwrite.")
-    elif not (
-        nearest := next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
-    ).is_dir():
-        raise CarpError(f"{nearest} is a file. Choose a folder with --out.")
+    nearest = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise CarpError(f"{nearest} is not a folder that can be written to. Choose another --out.")
+    held = {entry.name for entry in path.iterdir() if entry.name != ".DS_Store"} if path.is_dir() else set()
+    if others := held - ENTRIES if held >= {MANIFEST, "arrays.safetensors"} else held:
+        raise CarpError(
+            f"{path} holds other files than a program's: {listed(sorted(others), 3)}. Choose another --out."
+        )
+    if held and not overwrite:
+        raise CarpError(f"{path} already holds a program. Choose another --out, or pass --overwrite.")
 
 
 def write(
@@ -106,9 +118,7 @@ def write(
     retriever, encoder = None, None
     if prompted:
         kind = next(name for name, kind in PROMPTED.items() if isinstance(prompted, kind))
-        manifest.prompted = PromptedPart.model_validate(
-            {"kind": kind, **{n: getattr(prompted, n) for n in ("k", "votes", "fit")}}
-        )
+        manifest.prompted = PromptedPart(kind=kind, k=prompted.k, votes=prompted.votes, fit=prompted.fit)
         retriever = prompted.retriever
     if supervised := classifier.part(EncoderClassifier):
         manifest.encoder = EncoderPart(calibration=supervised.calibration, words=list(supervised.lexicon.words))

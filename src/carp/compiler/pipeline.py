@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +10,18 @@ import dspy
 
 from carp import hardware
 from carp.compiler import auto, folder, named, zero_shot
-from carp.compiler.evaluation import evaluate, measure
 from carp.compiler.held_out import HeldOut, abstention, check_certifiable
 from carp.compiler.program import Program
+from carp.compiler.scorecard import record_score
 from carp.compiler.workshop import Workshop
-from carp.data import Inputs, Row, Task, load_task, sample
+from carp.data import Inputs, Task, load_task
 from carp.data.language import other_language
 from carp.data.task import distinct
 from carp.errors import CarpError
 from carp.lm import LOCAL
 from carp.programs import PROMPTED, Asker, Classifier, EncoderClassifier, Prompted
-from carp.report import Case
 from carp.settings import MULTILINGUAL, Settings, resolve
 
-SHOWN = 8
 UNFAMILIAR = 0.025
 """The share of in-scope rows that may abstain, where a task has rows that are out of scope."""
 
@@ -62,7 +59,7 @@ def compile(
     part = program.part(EncoderClassifier) or program.part(Prompted)
     if part and part.retriever:
         shop.take_in(part.retriever)
-    _score(program, shop, held, time.perf_counter() - started)
+    record_score(program, shop, held, time.perf_counter() - started)
     shop.findings.seconds = time.perf_counter() - started
     if out is not None:
         folder.write(Path(out), classifier, shop.explainer, program.abstention, shop.findings, overwrite)
@@ -97,6 +94,9 @@ def _build(shop: Workshop) -> tuple[Classifier, HeldOut]:
         return named.build_encoder(shop)
     if program != "concepts":
         shop.check_lm()
+    if program == "auto" and labelled and shop.settings.retriever != "finetuned":
+        shop.note(f"--retriever {shop.settings.retriever} trains no encoder to choose against, so the program is CARP.")
+        program = "carp"
     if program in PROMPTED:
         return named.build_prompted(shop, program)
     if program == "auto" and labelled:
@@ -105,34 +105,3 @@ def _build(shop: Workshop) -> tuple[Classifier, HeldOut]:
     check_certifiable(shop, len(shop.held))
     classifier = (zero_shot.build_concepts if program == "concepts" else zero_shot.build_default)(shop)
     return classifier, HeldOut.judged_by(classifier, shop.held)
-
-
-def _score(program: Program, shop: Workshop, held: HeldOut, seconds: float) -> None:
-    """On the test rows. Without any, the held-out answers that the compile already has are reported."""
-    findings = program.findings
-    reasoned = [(row, program.prediction(verdict)) for row, verdict in shop.reasoned if verdict.reasoning]
-    findings.reasoned = _best_first([_case(*pair) for pair in reasoned])[:SHOWN]
-    rows: Sequence[Row] = sample(shop.task.test, shop.settings.limit, shop.settings.seed)
-    if rows:
-        (findings.metrics, predictions), findings.scored_on = evaluate(program, rows), "test rows"
-    elif rows := held.rows:
-        program.abstain(held.verdicts)
-        predictions = [program.prediction(verdict) for verdict in held.verdicts]
-        findings.metrics = measure(shop.question, rows, predictions, seconds)
-        findings.scored_on = "held-out rows that also tuned it"
-    else:
-        return
-    cases = [_case(*pair) for pair in zip(rows, predictions, strict=True)]
-    findings.examples = _best_first(cases)[:SHOWN]
-    wrong = [
-        case for case in cases if case.prediction["label"] != case.gold and case.prediction["status"] != "abstained"
-    ]
-    findings.errors = sorted(wrong, key=lambda case: -(case.prediction["confidence"] or 0))[:SHOWN]
-
-
-def _case(row: Row, prediction: dspy.Prediction) -> Case:
-    return Case(text=row.text[:1000], gold=row.label, prediction={**prediction})
-
-
-def _best_first(cases: list[Case]) -> list[Case]:
-    return sorted(cases, key=lambda case: (case.prediction["label"] != case.gold, not case.prediction["reasoning"]))

@@ -136,6 +136,8 @@ class Workshop:
 
     def describe(self, program: Prompted) -> str:
         has_demos = program.retriever and program.k and (program.retriever.pool or not program.writes)
-        demos = f"{program.k} demos ({self.settings.retriever} retriever)" if has_demos else "no demos"
+        demos = f"{program.k} demos" if has_demos else "no demos"
+        if has_demos and self.settings.program != "auto":
+            demos += f" ({self.settings.retriever} retriever)"
         votes = f" and a {self.settings.vote} vote of {program.votes}" * (program.votes > 1)
         return f"{type(program).__name__} on {self.name(self.asker.lm(program.classify).model)} with {demos}{votes}"
