@@ -10,6 +10,7 @@ from carp.compiler import teachers
 from carp.compiler.workshop import Workshop
 from carp.data import fold
 from carp.errors import Unavailable
+from carp.lm import local_engine
 from carp.programs import EncoderClassifier
 from carp.retrievers import Encoder, Example, Head, Index, finetune
 
@@ -58,6 +59,10 @@ class Panel:
     def consult_lm(self) -> bool:
         """Whether the LM joined. It does if, in its trial, it separates the classes better than the encoder."""
         direct, before = teachers.direct_program(self.shop), self.beliefs
+        if direct.shortlists and local_engine(self.shop.asker.lm(direct.classify)):
+            # A shortlist is the encoder's own view, so any LM that picks from one would pass the trial.
+            self.shop.note("With this many labels and no gold one, a local LM cannot be judged, so it taught nothing.")
+            return False
 
         def ask(places: np.ndarray, title: str) -> None:
             hints = np.log(self.beliefs[places] + 1e-9)
@@ -68,7 +73,8 @@ class Panel:
 
         ask(self.trial, "Trying the LM")
         if LM in self.others and separation(self.others[LM]) > separation(self.first):
-            ask(self._unsure(self.shop.settings.teacher_tokens), "Asking the LM about the unsure texts")
+            tokens = self.shop.settings.teacher_tokens // (4 if direct.shortlists else 1)  # options cost tokens too
+            ask(self._unsure(tokens), "Asking the LM about the unsure texts")
             return True
         self.shop.note("In a trial the LM told these labels apart less clearly than the encoder, so it taught nothing.")
         self.others.pop(LM, None)
