@@ -1,11 +1,12 @@
 """The classifiers, as `dspy.Module`s."""
 
 from carp.programs.asking import Asker
-from carp.programs.base import Classifier, Verdict
+from carp.programs.base import Classifier, Pending, Verdict
 from carp.programs.cascade import Cascade, Routing
 from carp.programs.concepts import ConceptZeroShot
 from carp.programs.encoder import EncoderClassifier
 from carp.programs.explainer import Explainer
+from carp.programs.multi_label import MultiLabel
 from carp.programs.prompted import CARP, PROMPTED, CoT, Prompted, Vanilla
 
 __all__ = [
@@ -18,6 +19,8 @@ __all__ = [
     "ConceptZeroShot",
     "EncoderClassifier",
     "Explainer",
+    "MultiLabel",
+    "Pending",
     "Prompted",
     "Routing",
     "Vanilla",

@@ -3,14 +3,17 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import dspy
 
 from carp.data import Labels
 from carp.errors import CarpError
-from carp.lm import PlainAdapter, Run, connect, server_of
+from carp.lm import PlainAdapter, Run, Throttle, connect, disarm, server_of
 from carp.settings import Settings
+
+ROUND = "carp_round"
+"""A key for `dspy.context`. Each value draws new samples, where the cache would replay an invalid answer."""
 
 _connecting = threading.Lock()
 
@@ -26,8 +29,17 @@ class Asker:
     labels: Labels
     settings: Settings
     default: dspy.BaseLM | None = field(default=None, repr=False)
-    needs_server: bool = False
-    """Set for a folder that was compiled against a server, whose address only the user may give."""
+    needs: Literal["server", "consent"] | None = None
+    """What only the user may give: the address of a folder's server, or leave to use a stranger's choice of API."""
+
+    def __post_init__(self) -> None:
+        self.throttle = Throttle(self.settings.threads)
+        self.seconds_a_token = 0.0
+        """Of a local model, once an estimate has timed it."""
+
+    @property
+    def name(self) -> str:
+        return self.default.model if self.default else self.settings.lm
 
     @classmethod
     def using(cls, labels: Labels, settings: Settings, lm: str | dspy.BaseLM | None, api_base: str | None) -> "Asker":
@@ -43,7 +55,12 @@ class Asker:
         with _connecting:
             if predictor.lm is None and self.default is None:
                 lm = connect(self.settings.lm)
-                if self.needs_server and not server_of(lm):
+                if self.needs == "consent":
+                    raise CarpError(
+                        f"This program from the Hub would send your texts to {self.settings.lm}. "
+                        f"Allow that with --lm {self.settings.lm}, or name another LM."
+                    )
+                if self.needs == "server" and not server_of(lm):
                     raise CarpError(
                         f"This program was compiled against {self.settings.lm} on a server, and a program folder "
                         "never says where texts go. Give the address with --api-base URL, or another LM with --lm."
@@ -59,17 +76,19 @@ class Asker:
         votes: int = 1,
         retry: int = 0,
         offered: Sequence[int] | None = None,
+        among: range | None = None,
     ) -> list[Run]:
-        """The runs of one call. Demos that an optimiser chose go before the given ones."""
-        settings = self.settings
-        adapter = PlainAdapter(self.labels, settings.context, offered)
+        """The runs of one call, or those `among` its votes. Demos that an optimiser chose go before the given ones."""
+        settings, among = self.settings, among or range(votes)
+        adapter = PlainAdapter(self.labels, settings.context, self.throttle, offered)
         temperature = settings.temperature if votes > 1 else 0.7 if retry else 0.0
         config = {
-            "n": votes,
+            "votes": among,
             "temperature": temperature,
             "max_tokens": settings.max_tokens,
-            "seed": (settings.seed, retry),
+            "seed": (settings.seed, retry, dspy.settings.get(ROUND, 0)),
         }
+        inputs = {name: disarm(value) for name, value in inputs.items()}  # optimisers put traces into their prompts
         with dspy.context(adapter=adapter):
             predictor(
                 **inputs, demos=[*predictor.demos, *demos], config=config | predictor.config, lm=self.lm(predictor)

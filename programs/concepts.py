@@ -37,7 +37,7 @@ class ConceptZeroShot(Classifier):
         """For each template, the keywords that it draws whatever the text."""
         self._phrases: dict[str, np.ndarray] = {}
 
-    def judge(self, texts: Sequence[str], title: str | None = None) -> list[Verdict]:
+    def begin(self, texts: Sequence[str], title: str | None = None) -> list[Verdict]:
         readings = [self.read(texts, template, title) for template in self.templates]
         return [self._verdict(row) for row in zip(*readings, strict=True)]
 
@@ -63,9 +63,12 @@ class ConceptZeroShot(Classifier):
 
     def read(self, texts: Sequence[str], template: str, title: str | None = None) -> list[Counter[str]]:
         """Each text's keywords and their weights. Tokens that name the same term add up."""
-        tokens, probabilities = self.masked_lm.fillers(texts, template, self.settings.keywords, title)  # equation 1
-        keywords = [[self.masked_lm.terms[token] for token in row] for row in tokens.tolist()]
-        if self.settings.keyword_weights == "probability":
+        settings, terms = self.settings, self.masked_lm.terms
+        among = [token for token, term in enumerate(terms) if term in self.space.words] if settings.verbalizer else []
+        count = len(among) or settings.keywords
+        tokens, probabilities = self.masked_lm.fillers(texts, template, count, title, among)  # equation 1
+        keywords = [[terms[token] for token in row] for row in tokens.tolist()]
+        if settings.verbalizer or settings.keyword_weights == "probability":
             weights = list(probabilities / probabilities.sum(1, keepdims=True))
         else:
             filled = {word: fill(template, "", word) for row in keywords for word in row}

@@ -8,7 +8,7 @@ from carp.calibration import Calibration
 from carp.data import Question
 from carp.data.task import first_words
 from carp.programs.base import PRECEDENTS, Classifier, Verdict
-from carp.retrievers import Encoder, Head, Index, Lexicon, Retriever
+from carp.retrievers import Encoder, Head, Index, Lexicon, Ngrams, Retriever
 
 NEIGHBOURS = 16
 SETTLED = 0.95
@@ -25,37 +25,38 @@ def neighbour_vote(rows: Index, vectors: np.ndarray, labels: int) -> np.ndarray:
 
 
 class EncoderClassifier(Classifier):
-    """Fuses the encoder's head with the vote of its nearest training rows, as `calibration` weighs them."""
+    """Fuses the encoder's head with its nearest rows' vote and any `ngrams`, as `calibration` weighs them."""
 
     def __init__(self, question: Question, retriever: Retriever, head: Head, lexicon: Lexicon) -> None:
         super().__init__(question)
         assert isinstance(retriever.encoder, Encoder)
         self.encoder, self.retriever, self.head = retriever.encoder, retriever, head
         self.lexicon = lexicon
+        self.ngrams: Ngrams | None = None
         self.calibration: Calibration | None = None
 
-    def sources(self, vectors: np.ndarray) -> list[np.ndarray]:
-        """Log-probabilities from the head, and from the neighbours."""
-        return [self.head(vectors), neighbour_vote(self.retriever.rows, vectors, len(self.question.labels))]
+    def sources(self, texts: Sequence[str], vectors: np.ndarray) -> list[np.ndarray]:
+        neighbours = neighbour_vote(self.retriever.rows, vectors, len(self.question.labels))
+        return [self.head(vectors), neighbours, *([self.ngrams(texts)] if self.ngrams else [])]
 
-    def scores(self, vectors: np.ndarray) -> np.ndarray:
-        return self.calibration(*self.sources(vectors)) if self.calibration else self.head(vectors)
+    def scores(self, texts: Sequence[str], vectors: np.ndarray) -> np.ndarray:
+        return self.calibration(*self.sources(texts, vectors)) if self.calibration else self.head(vectors)
 
     def clues(self, text: str, label: int) -> list[str]:
         return self.lexicon.clues(first_words(text, self.encoder.max_tokens), label)
 
-    def judge(self, texts: Sequence[str], title: str | None = None) -> list[Verdict]:
+    def begin(self, texts: Sequence[str], title: str | None = None) -> list[Verdict]:
         """Most long texts are settled by a part. One that is not is read again, as far as the encoder can."""
         most, capacity = self.encoder.max_tokens, self.encoder.capacity
         ids = self.encoder.tokenize(texts)
         vectors = self.encoder.embed_tokens(ids, title)
-        scores, limits = self.scores(vectors), np.full(len(texts), most)
-        unsure = np.flatnonzero(scores.max(1) < np.log(SETTLED))
+        scores, limits = self.scores(texts, vectors), np.full(len(texts), most)
+        unsure = np.flatnonzero(scores.max(1) < np.log(SETTLED)).tolist()
         if most < capacity and (again := [at for at in unsure if len(ids[at]) == most]):
             for at, tokens in zip(again, self.encoder.tokenize([texts[at] for at in again], capacity), strict=True):
                 ids[at], limits[at] = tokens, capacity
             vectors[again] = self.encoder.embed_tokens([ids[at] for at in again])
-            scores[again] = self.scores(vectors[again])
+            scores[again] = self.scores([texts[at] for at in again], vectors[again])
         verdicts = []
         for at, nearest in enumerate(self.retriever.rows.nearest(vectors, PRECEDENTS)):
             verdict = Verdict("encoder", scores[at], "encoder", self.calibration is not None, precedents=nearest)

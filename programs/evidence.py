@@ -44,11 +44,11 @@ def argued_label(reasoning: str, labels: Labels) -> int | None:
     Labels of one character or of digits alone look like ordinary text, and are not looked for.
     """
     unquoted = re.sub(
-        r"[\"“][^\"”]*\s[^\"”]*[\"”]", lambda q: q[0] * (labels.index(q[0][1:-1].strip(".,")) is not None), reasoning
+        r"[\"“][^\"”]*\s[^\"”]*[\"”]", lambda q: q[0] * (labels.meant_by(q[0][1:-1].strip(".,")) is not None), reasoning
     )
     mentions = [
         (match.end(), -match.start(), column)
-        for name, column in labels.spellings.items()
+        for name, column in labels.spoken.items()
         if len(name) > 1 and not name.isdigit() and name in unquoted.casefold()
         for match in whole_words(name).finditer(unquoted)
         if not NEGATION.search(unquoted[: match.start()])

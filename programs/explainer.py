@@ -1,18 +1,17 @@
 """Clues and then reasoning for a text whose label is known (section 4.2.1 of the CARP paper)."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import dspy
 
 from carp.data import Question
 from carp.programs.asking import Asker
-from carp.programs.base import Verdict
+from carp.programs.base import Pending, Verdict
 from carp.programs.evidence import backs, quotations, whole_sentences
-from carp.progress import in_threads
 from carp.signatures import WORKED_EXAMPLES, FindClues, GiveReasoning, specialise
 
 TRIES = 3
+UNEXPLAINED = "the LM wrote no reasoning that backs this label"
 
 
 @dataclass
@@ -43,7 +42,7 @@ class Explainer(dspy.Module):
 
         for retry in range(TRIES):
             quoted = quotations(write(self.find_clues, "clues", retry), text)
-            rationale.clues = [clue for clue in quoted if self.labels.index(clue) != label]
+            rationale.clues = [clue for clue in quoted if self.labels.meant_by(clue) != label]
             if rationale.clues != quoted or not quoted:
                 rationale.faults.append("gave the label as a clue" if quoted else "no clue from the text")
             if rationale.clues:
@@ -61,15 +60,22 @@ class Explainer(dspy.Module):
                 rationale.faults.append("argued for another label")
         return rationale
 
-    def complete(self, texts: Sequence[str], verdicts: Sequence[Verdict], title: str | None = None) -> None:
-        """Where a verdict has a label and no reasoning, write clues and reasoning for it, and mark them so."""
-        lacking = [(t, v) for t, v in zip(texts, verdicts, strict=True) if v.scores is not None and not v.reasoning]
-        rationales = in_threads(
-            lambda row: self.explain(row[0], row[1].label), lacking, self.asker.settings.threads, title
-        )
-        for (_, verdict), rationale in zip(lacking, rationales, strict=True):
+    def complete(self, text: str, verdict: Verdict) -> Pending:
+        """If a verdict has a label and no reasoning, write clues and reasoning for it, and mark them so.
+
+        Of several labels, the likeliest is explained.
+        """
+        scores = verdict.scores
+        if scores is None or verdict.chosen == [] or verdict.reasoning or UNEXPLAINED in verdict.details:
+            return verdict
+
+        def write() -> Verdict:
+            rationale = self.explain(text, max(verdict.chosen or [verdict.label], key=scores.__getitem__))
             verdict.prompt_tokens += rationale.prompt_tokens
             verdict.clues = rationale.clues or verdict.clues
             verdict.reasoning, verdict.explained_afterwards = rationale.reasoning, bool(rationale.reasoning)
             if not rationale.reasoning:
-                verdict.details.append("the LM wrote no reasoning that backs this label")
+                verdict.details.append(UNEXPLAINED)
+            return verdict
+
+        return write

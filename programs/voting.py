@@ -18,3 +18,10 @@ def vote(probabilities: np.ndarray, rule: VoteName) -> np.ndarray:
         return weighted
     counts = np.bincount(probabilities.argmax(1), minlength=len(weighted))
     return (1 - TIE_BREAK) * counts / len(probabilities) + TIE_BREAK * weighted
+
+
+def votes_wanted(probabilities: np.ndarray, left: int, rule: VoteName) -> int:
+    """The fewest of the `left` runs that could settle the vote: none if they cannot change its winner."""
+    ballots = probabilities if rule == "weighted" else np.eye(probabilities.shape[1])[probabilities.argmax(1)]
+    second, first = np.sort(ballots.sum(0))[-2:]
+    return 0 if first - second > left else min(left, int((left - first + second) // 2) + 1)

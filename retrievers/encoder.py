@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from carp import hardware
-from carp.batching import CHARACTERS_PER_TOKEN, batches_by_length, padded
+from carp.batching import CHARACTERS_PER_TOKEN, batches_by_length, in_halves_if_needed, padded
 from carp.models import pretrained, quietly
 from carp.progress import bar
 
@@ -61,8 +61,10 @@ class Encoder:
 
     @functools.cached_property
     def model(self) -> Any:
-        """The weights in this machine's arithmetic."""
-        return hardware.for_inference(lambda: copy.deepcopy(self.weights), int8=lambda model: False)
+        """The weights in this machine's arithmetic. For a model of this size, 8 bits gain little over bf16."""
+        return hardware.for_inference(
+            lambda: copy.deepcopy(self.weights), int8=lambda model: hardware.float_type() == torch.float32
+        )
 
     @property
     def max_tokens(self) -> int:
@@ -105,7 +107,11 @@ class Encoder:
         model = self.model
         vectors = np.zeros((len(ids), model.config.hidden_size), np.float32)
         with bar(title, len(ids)) as progress, torch.inference_mode():
-            for batch in batches_by_length(ids):
+
+            def read(batch: list[int]) -> None:
                 vectors[batch] = self.run(model, [ids[at] for at in batch]).cpu().numpy()
                 progress.update(len(batch))
+
+            for batch in batches_by_length(ids):
+                in_halves_if_needed(read, batch)
         return vectors

@@ -4,23 +4,29 @@ import copy
 import math
 import random
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
 
 from carp import hardware
+from carp.batching import in_halves_if_needed
 from carp.progress import track
 from carp.retrievers.encoder import Encoder
-from carp.retrievers.head import Head
+from carp.retrievers.head import Head, loss_of
 from carp.settings import Training
 
 
 def finetune(
-    encoder: Encoder, texts: Sequence[str], targets: np.ndarray, training: Training, seed: int
+    encoder: Encoder,
+    texts: Sequence[str],
+    targets: np.ndarray,
+    training: Training,
+    seed: int,
+    independent: bool = False,
 ) -> tuple[Encoder, Head]:
-    """A new encoder and its head. `targets` has a distribution over the labels for each text.
+    """A new encoder and its head. `targets` and `independent` are as for `Head.fit`.
 
     The head is fitted on frozen vectors first: a random one would spend the first steps wrecking the encoder.
     """
@@ -28,7 +34,9 @@ def finetune(
     rng = random.Random(seed)
     plan = _plan(ids, training, rng)
     probe = _covering(targets, rng)
-    start = Head.fit(encoder.embed([texts[at] for at in probe], "Fitting the head"), targets[probe])
+    start = Head.fit(
+        encoder.embed([texts[at] for at in probe], "Fitting the head"), targets[probe], independent=independent
+    )
 
     device = hardware.device()
     model = copy.deepcopy(encoder.weights).requires_grad_(True).to(device, torch.float32).train(training.dropout)
@@ -42,12 +50,16 @@ def finetune(
     warm_up = max(1.0, 0.06 * len(plan))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min((s + 1) / warm_up, 1 - s / len(plan)))
     truth = torch.tensor(targets, dtype=torch.float32, device=device)
+
+    def learn(size: int, part: list[int]) -> None:
+        with torch.autocast(device.type, torch.bfloat16, enabled=hardware.float_type() == torch.bfloat16):
+            vectors = encoder.run(model, [ids[at] for at in part])
+        (loss_of(vectors @ weight.T + bias, truth[part], independent, smoothing=0.02) * len(part) / size).backward()
+
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         for batch in track(plan, "Fine-tuning the encoder"):
-            with torch.autocast(device.type, torch.bfloat16, enabled=hardware.float_type() == torch.bfloat16):
-                vectors = encoder.run(model, [ids[at] for at in batch])
-            cross_entropy(vectors @ weight.T + bias, truth[batch], label_smoothing=0.02).backward()
+            in_halves_if_needed(partial(learn, len(batch)), batch)
             torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
             optimiser.step()
             optimiser.zero_grad()

@@ -1,5 +1,6 @@
-"""Nearest training rows, by exact inner product in FAISS."""
+"""Nearest training rows, by inner product in FAISS."""
 
+import functools
 import os
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ if sys.platform == "darwin":
 
 import faiss
 
+MOST_EXACT = 50_000
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
@@ -28,6 +31,8 @@ class Example:
     clues: tuple[str, ...] = ()
     reasoning: str = ""
     model_labelled: bool = False
+    labels: tuple[int, ...] | None = None
+    """In a multi-label task, these in place of `label`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +41,34 @@ class Neighbour:
     similarity: float
 
 
+def searchable(vectors: np.ndarray) -> Any:
+    """Exact, up to `MOST_EXACT` rows. Beyond that, a search looks only in the nearest clusters."""
+    rows, width = vectors.shape
+    index: Any = faiss.index_factory(
+        width, "Flat" if rows <= MOST_EXACT else f"IVF{int(rows**0.5)},SQfp16", faiss.METRIC_INNER_PRODUCT
+    )
+    if not index.is_trained:
+        index.nprobe, index.cp.max_points_per_centroid = 12, 40
+        index.train(vectors)
+    index.add(vectors)
+    return index
+
+
+def search(index: Any, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    if sys.platform == "darwin":
+        faiss.omp_set_num_threads(1)  # the setting belongs to the calling thread
+    similarities, places = index.search(vectors, min(k, index.ntotal))
+    lacking = places < 0  # the clusters held fewer than k rows
+    return np.where(lacking, similarities[:, :1], similarities), np.where(lacking, places[:, :1], places)
+
+
 class Index:
     """Examples and their unit vectors. It is shared, never copied."""
 
     def __init__(self, examples: Sequence[Example], vectors: np.ndarray) -> None:
         self.examples = list(examples)
         self.labels = np.array([example.label for example in examples], dtype=int)
-        self._faiss = faiss.IndexFlatIP(vectors.shape[1])
-        self._faiss.add(np.ascontiguousarray(vectors, dtype=np.float32))
+        self.vectors = np.asarray(vectors, dtype=np.float32)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Index":
         return self
@@ -57,15 +82,13 @@ class Index:
     def subset(self, places: list[int]) -> "Index":
         return Index([self.examples[at] for at in places], self.vectors[places])
 
-    @property
-    def vectors(self) -> np.ndarray:
-        return self._faiss.reconstruct_n(0, len(self))
+    @functools.cached_property
+    def _faiss(self) -> Any:
+        return searchable(self.vectors)
 
     def search(self, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The similarities and places of each vector's `k` nearest examples, nearest first."""
-        if sys.platform == "darwin":
-            faiss.omp_set_num_threads(1)  # the setting belongs to the calling thread
-        return self._faiss.search(np.ascontiguousarray(vectors, dtype=np.float32), min(k, len(self)))
+        return search(self._faiss, vectors, k)
 
     def nearest(self, vectors: np.ndarray, k: int) -> list[list[Neighbour]]:
         if not k or not self.examples:

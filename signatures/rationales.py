@@ -22,6 +22,10 @@ class GiveReasoning(dspy.Signature):
     reasoning: str = dspy.OutputField(desc=REASONING)
 
 
+# The tasks of the two programs that judge rationales (section 6.6 of the CARP paper).
+RELIABILITY = "Decide whether the REASONING about a text supports the CONCLUSION."
+ENTAILMENT = "Decide whether the HYPOTHESIS follows from the PREMISE."
+
 # Small models copy a form far better than they follow a description of one. These belong to no benchmark.
 WORKED_EXAMPLES = (
     {

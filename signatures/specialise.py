@@ -16,6 +16,8 @@ def specialise(signature: type[dspy.Signature], question: Question, listed: bool
     each input brings its own options.
     """
     instructions = " ".join(signature.instructions.split()).replace("{task}", question.description or ANY_TASK)
+    if question.clue_types and "clues" in signature.output_fields:
+        instructions += f" Clues are these: {', '.join(question.clue_types)}."
     signature = signature.with_instructions(instructions)
     if "label" not in signature.output_fields:
         return signature

@@ -14,6 +14,7 @@ class Reply:
     logprobs: list | None = None
     finish_reason: str = "stop"
     code: str | None = None
+    usage: tuple | None = (10, 5)
 
 
 class Asked:
@@ -45,6 +46,9 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
+    def handle_error(self, request, address):
+        """Tests kill their clients."""
+
     @property
     def lm(self):
         return {"lm": "scripted", "api_base": self.url}
@@ -66,7 +70,7 @@ class Handler(BaseHTTPRequestHandler):
             "id": "1",
             "model": "scripted",
             "choices": [choice],
-            "usage": {"prompt_tokens": 10, "completion_tokens": 5},
+            "usage": reply.usage and dict(zip(("prompt_tokens", "completion_tokens"), reply.usage, strict=True)),
         }
         if reply.status != 200:
             body = {"error": {"message": reply.text, "code": reply.code}}

@@ -46,7 +46,7 @@ def test_a_temperature_changes_no_label_and_revives_none(seed):
 def test_macro_f1_is_scikit_learns_with_no_label_as_wrong(pairs):
     targets, predicted = zip(*pairs, strict=True)
     expected = f1_score(targets, predicted, labels=sorted({*targets, *predicted} - {-1}), average="macro")
-    assert metrics.macro_f1(targets, predicted) == pytest.approx(expected)
+    assert metrics.f1([{t} for t in targets], [{p} - {-1} for p in predicted])[1] == pytest.approx(expected)
 
 
 def test_wilsons_interval():

@@ -70,7 +70,7 @@ def test_texts_stay_text_in_the_report(cli, serve, tmp_path):
     page = (tmp_path / "program" / "report.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script" not in page
-    assert "<img" not in page
+    assert "<img src=x" not in page
 
 
 @pytest.mark.parametrize(

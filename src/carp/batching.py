@@ -1,6 +1,6 @@
 """Batch tokenised texts so that little work goes into padding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -20,6 +20,17 @@ def batches_by_length(ids: Sequence[Sequence[int]]) -> Iterator[list[int]]:
         size = max(1, tokens // max(1, len(ids[order[start]])))
         yield order[start : start + size]
         start += size
+
+
+def in_halves_if_needed(work: Callable[[list[int]], None], batch: list[int]) -> None:
+    """Work on a batch, or on smaller parts of it if the GPU runs out of memory."""
+    try:
+        return work(batch)
+    except torch.OutOfMemoryError:
+        if len(batch) == 1:
+            raise
+    for half in batch[: len(batch) // 2], batch[len(batch) // 2 :]:  # outside the handler, which holds the tensors
+        in_halves_if_needed(work, half)
 
 
 def padded(ids: Sequence[Sequence[int]], pad: int) -> dict[str, Tensor]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
 FEWEST_TO_CALIBRATE = 8
@@ -55,6 +55,15 @@ class Calibration(BaseModel):
         bounds = [(LEAST_WEIGHT if count == 1 else 0.0, None)] * count + [(None, None)] * (size * bias)
         best = minimize(loss, np.r_[np.full(count, 1 / count), np.zeros(size * bias)], jac=True, bounds=bounds).x
         return cls(weights=tuple(best[:count]), bias=tuple(best[count:] - best[:count] @ centre) if bias else ())
+
+    @classmethod
+    def matching(cls, scores: np.ndarray, accuracy: float) -> "Calibration":
+        """The temperature at which the mean confidence on unlabelled rows is a known accuracy."""
+
+        def gap(weight: float) -> float:
+            return abs(softmax(weight * scores, axis=1).max(1).mean() - accuracy)
+
+        return cls(weights=(minimize_scalar(gap, bounds=(LEAST_WEIGHT, 10)).x,))
 
 
 def _finite(sources: Sequence[np.ndarray]) -> np.ndarray:

@@ -53,20 +53,35 @@ def alone(scores: np.ndarray) -> np.ndarray:
     return beliefs
 
 
+def recentred(vectors: np.ndarray) -> np.ndarray:
+    """Unit vectors without the direction that all of a task's texts share."""
+    centred = vectors - vectors.mean(0)
+    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
+
+
 def agree(vectors: np.ndarray, names: np.ndarray, others: Mapping[str, np.ndarray]) -> np.ndarray:
     """Beliefs from an encoder and any `others`, with self-training.
 
     The encoder gives two views, which count less than a teacher each: `names`, each text's similarity to the
     label names, and its similarity to the other texts now believed to have each label.
     """
-    centred = vectors - vectors.mean(0)
-    centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
-    beliefs = alone(names)
+    centred, beliefs = recentred(vectors), alone(names)
     for _ in range(ROUNDS):
         views = [(0.5, names), (0.7, _to_centroids(centred, beliefs)), *((1.0, scores) for scores in others.values())]
         evidence = sum(say * Teacher.fit(scores, beliefs).evidence(scores) for say, scores in views)
         beliefs = softmax(log_prior(beliefs) + evidence, axis=1)
     return beliefs
+
+
+def propagate(known: np.ndarray, scores: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """Beliefs about unlabelled texts, from their own log-probabilities and their neighbours' beliefs.
+
+    `neighbours` has places among the `known` rows, which keep their labels, followed by those texts.
+    """
+    beliefs = np.vstack([known, softmax(scores, axis=1)])
+    for _ in range(ROUNDS):
+        beliefs[len(known) :] = softmax(0.7 * scores + np.log(beliefs[neighbours].mean(1) + 0.01), axis=1)
+    return beliefs[len(known) :]
 
 
 def _to_centroids(vectors: np.ndarray, beliefs: np.ndarray) -> np.ndarray:

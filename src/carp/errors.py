@@ -1,5 +1,8 @@
 """The errors that a user can mend. The command line prints them without a traceback."""
 
+import importlib
+from typing import Any
+
 
 class CarpError(ValueError):
     """A mistake in the input or the set-up. The message names the cause and the mend."""
@@ -11,6 +14,14 @@ class ProviderStop(CarpError):
 
 class Unavailable(CarpError):
     """A method lacks what it needs for this task, such as a download or a word. Another one may do."""
+
+
+def require(module: str, purpose: str, extra: str) -> Any:
+    """An optional dependency."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise CarpError(f'{purpose} needs {module}. In a clone of CARP, run: pip install ".[{extra}]"') from error
 
 
 def first_line(error: BaseException) -> str:

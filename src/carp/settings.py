@@ -9,6 +9,7 @@ from carp.errors import CarpError
 ProgramName = Literal["auto", "carp", "cot", "vanilla", "encoder", "concepts"]
 PresetName = Literal["fast", "balanced", "paper"]
 RetrieverName = Literal["finetuned", "simcse", "random"]
+OptimizerName = Literal["gepa", "miprov2"]
 VoteName = Literal["majority", "weighted"]
 
 
@@ -54,7 +55,8 @@ class Settings(BaseModel):
     """The most tokens in a prompt and its answer, where the model would take more."""
     shortlist: int = Field(16, ge=2)
     """With more labels than this, a prompt offers only this many, or fewer."""
-    threads: int = Field(32, ge=1)
+    threads: int = Field(64, ge=1, le=4096)
+    """The most requests in flight."""
 
     retriever: RetrieverName = "finetuned"
     encoder: str = "FacebookAI/roberta-base"
@@ -67,8 +69,17 @@ class Settings(BaseModel):
     pool: PositiveInt | Literal["all"] = 128
     """How many training rows get clues and reasoning."""
     demo_words: int = Field(60, ge=5)
+    share_demos: bool = True
+    """Texts with nearly the same neighbours get the same block of demos."""
+    demo_order: Literal["low-to-high", "high-to-low", "random"] = "low-to-high"
+    """By similarity to the text."""
+    demos_without: Literal["text", "clues", "reasoning", "label"] | None = None
     calibration_rows: int = Field(32, ge=0)
     """Held-out rows on which an LM that writes is calibrated."""
+
+    optimizer: OptimizerName | None = None
+    optimizer_budget: int = Field(200, ge=10)
+    """About how many rows the optimiser may have the program answer."""
 
     unlabelled_tokens: int = Field(200_000, ge=1)
     """How much unlabelled text a compile learns from."""
@@ -78,6 +89,8 @@ class Settings(BaseModel):
     masked_lm: str = "FacebookAI/roberta-large"
     keywords: int = Field(50, ge=1)
     keyword_weights: Literal["similarity", "probability"] = "similarity"
+    verbalizer: bool = False
+    """The concept paper's baseline: the masked LM's probabilities of the labels' own words."""
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -99,6 +112,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "votes": 5,
         "max_tokens": 200,
         "shortlist": 1000,
+        "share_demos": False,
         "encoder": "FacebookAI/roberta-large",
         "sentence_encoder": "princeton-nlp/sup-simcse-roberta-large",
         "encoder_tokens": 200,
@@ -123,8 +137,12 @@ def resolve(preset: str, **overrides: Any) -> Settings:
     given = {name: value for name, value in overrides.items() if value is not None}
     if "encoder" in given:
         given.setdefault("sentence_encoder", given["encoder"])
+    return checked({**PRESETS[preset], "preset": preset, **given})
+
+
+def checked(values: dict[str, Any]) -> Settings:
     try:
-        return Settings(**{**PRESETS[preset], "preset": preset, **given})
+        return Settings(**values)
     except ValidationError as error:
         first = error.errors()[0]
         flag = "--" + str(first["loc"][0]).replace("_", "-")

@@ -25,7 +25,7 @@ def test_a_moved_folder_gives_the_same_answers_in_a_new_process(tiny, tickets, t
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True).stdout
     assert json.loads(output) == [pytest.approx(p.probabilities, abs=1e-4) for p in program.predict(TEXTS)]
     for file in (file for file in moved.rglob("*") if file.is_file()):
-        assert file.suffix in (".json", ".jsonl", ".safetensors", ".html")
+        assert file.suffix in (".json", ".jsonl", ".safetensors", ".html", ".md")
         assert str(tmp_path.parent).encode() not in file.read_bytes()
 
 

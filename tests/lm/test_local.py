@@ -121,3 +121,18 @@ def test_a_template_without_a_system_turn_gets_the_instructions_from_the_user(ti
     assert "user\nDo this.\n\nA text<" in engine.tokenizer.decode(
         engine.encode("Do this.", (lm15.Message.user("A text"),))
     )
+
+
+def test_running_out_of_memory_shrinks_the_batch(tiny, monkeypatch):
+    advance, refused = PackedRuntime.advance, []
+
+    def cramped(runtime, feeds):
+        if len({feed.cursor[0] for feed in feeds}) > 2:
+            refused.append(True)
+            raise torch.OutOfMemoryError
+        return advance(runtime, feeds)
+
+    monkeypatch.setattr(PackedRuntime, "advance", cramped)
+    program = carp.compile(labels=["yes", "no"], program="cot", max_tokens=12, lm=f"local/{tiny('llama', seed=5)}")
+    assert {prediction.status for prediction in program.predict([f"text {n}" for n in range(12)])} == {"ok"}
+    assert refused

@@ -51,7 +51,7 @@ def test_a_provider_that_refuses_log_probabilities_is_asked_without(scripted):
 
 
 def test_five_votes_are_five_samples_and_a_rerun_is_free(scripted):
-    program, server = scripted(lambda asked: "LABEL: " + ("yes", "no")[asked.body["seed"] % 2], votes=5)
+    program, server = scripted(lambda asked: "LABEL: " + ("yes", "no")[asked.body["seed"] % 2], votes=5, preset="paper")
     first = program(text="anything")
     assert len({asked.body["seed"] for asked in server.requests}) == 5
     assert {asked.body["temperature"] for asked in server.requests} == {0.7}

@@ -14,7 +14,7 @@ from scripted import answer
 import carp
 from carp.data import Labels
 from carp.programs.evidence import argued_label, quotations, whole_sentences
-from carp.programs.voting import vote
+from carp.programs.voting import vote, votes_wanted
 
 
 def test_the_two_votes_can_differ():
@@ -33,9 +33,23 @@ def test_a_vote_is_a_distribution_in_any_order_of_runs(weights, rule):
     assert vote(runs[::-1], rule) == pytest.approx(vote(runs, rule))
 
 
+@given(arrays(float, (5, 3), elements=st.floats(0.01, 1)), st.sampled_from(["majority", "weighted"]), st.integers(0, 4))
+def test_a_vote_that_wants_no_more_runs_has_its_final_winner(weights, rule, done):
+    runs = weights**8 / (weights**8).sum(1, keepdims=True)
+    if not votes_wanted(runs[:done], 5 - done, rule):
+        assert vote(runs[:done], rule).argmax() == vote(runs, rule).argmax()
+
+
+@pytest.mark.parametrize(("replies", "asked"), [("yyyyy", 3), ("yynyy", 4), ("yynny", 5)])
+def test_voting_stops_once_the_winner_cannot_change(scripted, replies, asked):
+    said = iter(replies)
+    program, server = scripted(lambda _: "LABEL: " + next(said), ["y", "n"], votes=5)
+    assert (program(text="anything").label, len(server.requests)) == ("y", asked)
+
+
 def test_votes_keep_labels_apart_and_are_named_as_shares(scripted):
     replies = iter(["A", "A", "C", "C++", "A"])
-    program, _ = scripted(lambda asked: f"LABEL: {next(replies)}", ["C", "C++", "A"], votes=5)
+    program, _ = scripted(lambda asked: f"LABEL: {next(replies)}", ["C", "C++", "A"], votes=5, preset="paper")
     prediction = program(text="anything")
     assert (prediction.label, prediction.basis, prediction.calibrated) == ("A", "vote shares", False)
     assert prediction.votes == {"A": 3, "C": 1, "C++": 1}
@@ -44,7 +58,7 @@ def test_votes_keep_labels_apart_and_are_named_as_shares(scripted):
 
 def test_a_failed_vote_leaves_the_others(scripted):
     calls = itertools.count()
-    program, _ = scripted(lambda asked: "LABEL: yes" if next(calls) < 4 else "banana", votes=5)
+    program, _ = scripted(lambda asked: "LABEL: yes" if next(calls) < 4 else "banana", votes=5, preset="paper")
     prediction = program(text="anything")
     assert (prediction.label, prediction.votes) == ("yes", {"yes": 4})
     assert "1 of 5 votes failed" in prediction.detail

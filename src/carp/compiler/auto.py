@@ -4,6 +4,7 @@ import numpy as np
 
 from carp.compiler import few_labels, named, selection, teachers
 from carp.compiler.held_out import HeldOut
+from carp.compiler.optimise import optimise
 from carp.compiler.panel import texts_to_learn
 from carp.compiler.workshop import Workshop
 from carp.data import fold, sample
@@ -17,13 +18,19 @@ TOLERANCE = 0.003
 """The held-out accuracy that distillation may cost, if the LM is then called no more often."""
 
 
+def has_few_labels(shop: Workshop) -> bool:
+    return len(shop.task.train) < max(FEW_ROWS, FEW_A_LABEL * len(shop.question.labels))
+
+
 def build(shop: Workshop) -> tuple[Classifier, HeldOut]:
-    few = len(shop.task.train) < max(FEW_ROWS, FEW_A_LABEL * len(shop.question.labels))
+    few = has_few_labels(shop)
     encoder, held = few_labels.build(shop) if few else named.build_encoder(shop)
     retriever, summary = encoder.retriever, shop.findings.program
     taught = any(example.model_labelled for example in retriever.rows.examples)
     gold = shop.index(distinct(shop.task.train), retriever.encoder) if taught else retriever.rows
     carp = shop.prompted("carp", retriever, gold)
+    if seen := set(optimise(shop, carp, held.rows)):
+        held = held.subset([at for at, row in enumerate(held.rows) if row not in seen])
     winner, answers = selection.choose(shop, encoder, held, carp)
     if not few and shop.task.unlabelled and isinstance(winner, Cascade):
         return _distil(shop, winner, answers, carp, summary)
@@ -37,7 +44,7 @@ def _distil(
     settings, old = shop.settings, cascade.encoder
     labelled = {fold(row.text) for row in [*shop.task.train, *shop.held]}
     texts = texts_to_learn(shop, [text for text in shop.task.unlabelled if fold(text) not in labelled])
-    confidence = np.exp(old.scores(old.encoder.embed(texts, "Reading the unlabelled texts")).max(1))
+    confidence = np.exp(old.scores(texts, old.encoder.embed(texts, "Reading the unlabelled texts")).max(1))
     hard = [texts[at] for at in np.argsort(confidence, kind="stable") if confidence[at] < cascade.routing.gate]
     budget = settings.teacher_tokens // (4 * (settings.k + 1) if cascade.prompted.writes else 1)
     if not (hard := hard[: teachers.affordable(hard, budget, settings.context)]):
@@ -57,7 +64,7 @@ def _distil(
 
     kept = shop.findings.model_copy(deep=True)
     shop.findings.program = f"{summary} and on {len(hard):,} texts that the LM labelled"
-    winner, after = selection.choose(shop, student, HeldOut.judged_by(student, shop.held), carp)
+    winner, after = selection.choose(shop, student, HeldOut.judged_by(student, before.rows), carp)
     if after.right.mean() >= before.right.mean() - TOLERANCE and after.lm_share <= before.lm_share:
         return winner, after
     shop.findings = kept

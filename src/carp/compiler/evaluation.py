@@ -21,14 +21,15 @@ def evaluate(program: Classifier, rows: Sequence[Row]) -> tuple[Metrics, list[ds
 
 
 def measure(question: Question, rows: Sequence[Row], predictions: Sequence[dspy.Prediction], seconds: float) -> Metrics:
-    # A gold label that the program lacks is a class of its own, which it always gets wrong.
-    columns = {value: at for at, value in enumerate(dict.fromkeys([*question.labels.values, *(r.label for r in rows)]))}
-    targets = [columns[row.label] for row in rows]
-    predicted = [columns.get(p.label, -1) for p in predictions]
     outside = np.array([question.is_out_of_scope(row.label) for row in rows])
     abstained = np.array([p.status == "abstained" for p in predictions])
-    predicted = np.where(outside & abstained, targets, predicted).tolist()
-    right, scoped = metrics.correct(targets, predicted), outside.any() and not outside.all()
+    gold = [set(row.labels) for row in rows]
+    said = [set(p.label if isinstance(p.label, list) else [p.label] * (p.status == "ok")) for p in predictions]
+    said = [
+        truth if rightly else labels for truth, labels, rightly in zip(gold, said, outside & abstained, strict=True)
+    ]
+    right = np.array([a == b and p.status != "error" for a, b, p in zip(gold, said, predictions, strict=True)])
+    scoped = outside.any() and not outside.all()
     answered = [at for at, p in enumerate(predictions) if p.status == "ok"]
     confidence = [predictions[at].confidence for at in answered]
     by_template = {
@@ -38,10 +39,12 @@ def measure(question: Question, rows: Sequence[Row], predictions: Sequence[dspy.
         for template in dict.fromkeys(template for p in predictions for template in p.by_template)
     }
     once = {row.text: p for row, p in zip(rows, predictions, strict=True)}.values()
+    micro_f1, macro_f1 = metrics.f1(gold, said)
     return Metrics(
         accuracy=right.mean(),
         accuracy_interval=metrics.wilson_interval(int(right.sum()), len(rows)),
-        macro_f1=metrics.macro_f1(targets, predicted),
+        macro_f1=macro_f1,
+        micro_f1=micro_f1 if question.multi_label else None,
         calibration_error=metrics.calibration_error(confidence, right[answered]) if answered else None,
         rows=len(rows),
         statuses=Counter(p.status for p in predictions),

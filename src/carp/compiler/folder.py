@@ -28,12 +28,13 @@ from carp.programs import (
     ConceptZeroShot,
     EncoderClassifier,
     Explainer,
+    MultiLabel,
     Prompted,
     Routing,
 )
-from carp.programs.prompted import Fit
-from carp.report import Findings, render
-from carp.retrievers import Encoder, Example, Head, Index, Lexicon, RandomEncoder, Reading, Retriever
+from carp.programs.prompted import Fit, HeldRow
+from carp.report import Findings, model_card, render
+from carp.retrievers import Encoder, Example, Head, Index, Lexicon, Ngrams, RandomEncoder, Reading, Retriever
 from carp.settings import Settings
 from carp.storage import atomically
 
@@ -44,6 +45,7 @@ ENTRIES = {
     "prompts.json",
     "metrics.json",
     "report.html",
+    "README.md",
     "rows.jsonl",
     "pool.jsonl",
     "arrays.safetensors",
@@ -57,6 +59,8 @@ Arrays = dict[str, np.ndarray]
 class EncoderPart(BaseModel):
     calibration: Calibration | None
     words: list[str]
+    ngrams: list[str] = []
+    thresholds: list[float] = []
 
 
 class PromptedPart(BaseModel):
@@ -64,6 +68,7 @@ class PromptedPart(BaseModel):
     k: int
     votes: int
     fit: Fit
+    held: list[HeldRow] = []
 
 
 class ConceptsPart(BaseModel):
@@ -118,7 +123,9 @@ def write(
     retriever, encoder = None, None
     if prompted:
         kind = next(name for name, kind in PROMPTED.items() if isinstance(prompted, kind))
-        manifest.prompted = PromptedPart(kind=kind, k=prompted.k, votes=prompted.votes, fit=prompted.fit)
+        manifest.prompted = PromptedPart(
+            kind=kind, k=prompted.k, votes=prompted.votes, fit=prompted.fit, held=prompted.held
+        )
         retriever = prompted.retriever
     if supervised := classifier.part(EncoderClassifier):
         manifest.encoder = EncoderPart(calibration=supervised.calibration, words=list(supervised.lexicon.words))
@@ -127,6 +134,11 @@ def write(
             "head.bias": supervised.head.bias,
             "lexicon": supervised.lexicon.weights,
         }
+        if isinstance(supervised, MultiLabel):
+            manifest.encoder.thresholds = supervised.thresholds
+        if ngrams := supervised.ngrams:
+            manifest.encoder.ngrams = list(ngrams.terms)
+            arrays |= {"ngrams.rarity": ngrams.rarity, "ngrams.weights": ngrams.weights}
         retriever = supervised.retriever
     if cascade := classifier.part(Cascade):
         manifest.routing = cascade.routing
@@ -150,11 +162,12 @@ def write(
             manifest.reading = encoder.reading
             encoder.save(draft / "encoder")
         save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, draft / "arrays.safetensors")
-        prompts = {name: _prompt(predictor) for name, predictor in _predictors(classifier, explainer).items()}
+        prompts = {name: prompt_of(predictor) for name, predictor in _predictors(classifier, explainer).items()}
         files = {
             MANIFEST: manifest.model_dump_json(indent=1),
             "prompts.json": json.dumps(prompts, indent=1, ensure_ascii=False),
             "report.html": render(manifest.question, findings),
+            "README.md": model_card(manifest.question, findings, holds_texts=retriever is not None),
         }
         if findings.metrics:
             files["metrics.json"] = findings.metrics.model_dump_json(indent=1)
@@ -208,13 +221,18 @@ def _classifier(path: Path, manifest: Manifest, asker: Asker) -> Classifier:
     supervised = prompted = None
     if manifest.encoder and retriever:
         lexicon = Lexicon({word: at for at, word in enumerate(manifest.encoder.words)}, arrays["lexicon"])
-        supervised = EncoderClassifier(question, retriever, Head(arrays["head.weight"], arrays["head.bias"]), lexicon)
+        kind = MultiLabel if question.multi_label else EncoderClassifier
+        supervised = kind(question, retriever, Head(arrays["head.weight"], arrays["head.bias"]), lexicon)
+        if isinstance(supervised, MultiLabel):
+            supervised.thresholds = manifest.encoder.thresholds
         supervised.calibration = manifest.encoder.calibration
+        if terms := {term: at for at, term in enumerate(manifest.encoder.ngrams)}:
+            supervised.ngrams = Ngrams(terms, arrays["ngrams.rarity"], arrays["ngrams.weights"])
     if part := manifest.prompted:
         prompted = PROMPTED[part.kind](
             question, asker, retriever if part.k or not supervised else None, part.k, part.votes
         )
-        prompted.fit = part.fit
+        prompted.fit, prompted.held = part.fit, part.held
     if supervised and prompted and manifest.routing:
         return Cascade(supervised, prompted, manifest.routing)
     if classifier := supervised or prompted:
@@ -234,7 +252,7 @@ def _manifest(question: Question, asker: Asker, predictor: dspy.Predict, finding
     settings, lm = asker.settings, predictor.lm or asker.default
     names = {name: portable(getattr(settings, name)) for name in ("encoder", "sentence_encoder", "masked_lm")}
     settings = settings.model_copy(update=names | {"lm": portable_name(lm.model if lm else settings.lm)})
-    needs_server = is_private(lm) if lm else asker.needs_server
+    needs_server = is_private(lm) if lm else asker.needs == "server"
     return Manifest(question=question, settings=settings, needs_server=needs_server, findings=findings)
 
 
@@ -243,7 +261,7 @@ def _predictors(classifier: Classifier, explainer: Explainer) -> dict[str, dspy.
     return dict(explainer.named_predictors()) | ({"classify": prompted.classify} if prompted else {})
 
 
-def _prompt(predictor: dspy.Predict) -> dict[str, object]:
+def prompt_of(predictor: dspy.Predict) -> dict[str, object]:
     """A predictor's wording and fixed demos. DSPy's own state would add its LM's headers and address."""
     return {"signature": predictor.signature.dump_state(), "demos": [dict(demo.items()) for demo in predictor.demos]}
 

@@ -23,6 +23,9 @@ class HeldOut:
         verdicts = program.judge([row.text for row in rows], "Scoring held-out rows") if rows else []
         return cls(rows, np.array(program.question.targets(rows), dtype=int), verdicts)
 
+    def subset(self, places: list[int]) -> "HeldOut":
+        return HeldOut([self.rows[at] for at in places], self.targets[places], [self.verdicts[at] for at in places])
+
     @property
     def right(self) -> np.ndarray:
         return np.array([verdict.label for verdict in self.verdicts]) == self.targets

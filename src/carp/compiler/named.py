@@ -2,11 +2,15 @@
 
 import numpy as np
 
+from carp.calibration import FEWEST_TO_CALIBRATE
 from carp.compiler.held_out import HeldOut, check_certifiable
+from carp.compiler.optimise import optimise
 from carp.compiler.workshop import Workshop
 from carp.data import Row, sample
 from carp.data.task import hold_out
 from carp.programs import EncoderClassifier, Prompted
+from carp.programs.prompted import HeldRow
+from carp.progress import in_threads
 
 HELD_SHARE = 0.2
 MOST_HELD = 1000
@@ -24,14 +28,20 @@ def build_prompted(shop: Workshop, kind: str) -> tuple[Prompted, HeldOut]:
     settings = shop.settings
     rows = _split(shop)
     program = shop.prompted(kind, shop.retriever(rows) if rows and settings.k else None)
-    held = sample(shop.held, MOST_HELD if settings.target_accuracy else settings.calibration_rows, settings.seed)
-    texts, targets = [row.text for row in held], shop.question.targets(held)
-    runs, verdicts = program.sample(texts, None, "Calibrating the LM")
-    program.calibrate(runs, targets)
+    seen = set(optimise(shop, program, shop.held))
+    most = MOST_HELD if settings.target_accuracy else settings.calibration_rows
+    held = [row for row in shop.held if row not in seen or len(shop.held) - len(seen) < FEWEST_TO_CALIBRATE]
     shop.findings.program = shop.describe(program)
-    return program, HeldOut(
-        held, np.array(targets), [program.decide(*row) for row in zip(texts, runs, verdicts, strict=True)]
-    )
+    return program, calibrated(program, sample(held, most, settings.seed))
+
+
+def calibrated(program: Prompted, rows: list[Row]) -> HeldOut:
+    """Calibrate a program on held-out rows, and return its answers there."""
+    briefs, targets = program.retrieve([row.text for row in rows], None), program.question.targets(rows)
+    runs = in_threads(program.sample, briefs, program.threads, "Calibrating the LM")
+    program.calibrate(runs, targets)
+    program.held = [HeldRow(text=row.text, label=label) for row, label in zip(rows, targets, strict=True)]
+    return HeldOut(rows, np.array(targets), list(map(program.decide, briefs, runs)))
 
 
 def _split(shop: Workshop) -> list[Row]:

@@ -86,7 +86,7 @@ class Panel:
         shop, settings = self.shop, self.shop.settings
         encoder, head, vectors = self.encoder, Head.fit(self.vectors, self.beliefs), self.vectors
         how = f"A head on {shop.name(settings.sentence_encoder)},"
-        if LM in self.others and self._agreement() < FAITHFUL:
+        if LM in self.others and not head_suffices(self.vectors, self.beliefs):
             name = shop.encoder_for(self.texts)
             encoder, head = finetune(shop.pretrained(name), self.texts, self.beliefs, settings.training, settings.seed)
             vectors, how = encoder.embed(self.texts, "Indexing"), f"{shop.name(name)}, fine-tuned and"
@@ -109,8 +109,9 @@ class Panel:
             self.others.setdefault(teacher, np.full(self.first.shape, np.nan))[places] = scores
             self.beliefs = consensus.agree(self.vectors, self.first, self.others)
 
-    def _agreement(self) -> float:
-        """How often a head that is fitted on two thirds of the texts agrees with the teachers on the rest."""
-        cut = len(self.texts) * 2 // 3
-        head = Head.fit(self.vectors[:cut], self.beliefs[:cut])
-        return float((head(self.vectors[cut:]).argmax(1) == self.beliefs[cut:].argmax(1)).mean())
+
+def head_suffices(vectors: np.ndarray, beliefs: np.ndarray) -> bool:
+    """Whether a head that is fitted on two thirds of the texts agrees with the teachers on the rest."""
+    cut = len(vectors) * 2 // 3
+    head = Head.fit(vectors[:cut], beliefs[:cut])
+    return bool((head(vectors[cut:]).argmax(1) == beliefs[cut:].argmax(1)).mean() >= FAITHFUL)

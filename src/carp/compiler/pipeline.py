@@ -1,93 +1,80 @@
 """From data and settings to a scored program."""
 
-import dataclasses
-import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import dspy
-
-from carp import hardware
-from carp.compiler import auto, folder, named, zero_shot
+from carp.compiler import auto, folder, multi_label, named, zero_shot
+from carp.compiler.estimate import estimate
 from carp.compiler.held_out import HeldOut, abstention, check_certifiable
+from carp.compiler.order import open_workshop, take
 from carp.compiler.program import Program
 from carp.compiler.scorecard import record_score
 from carp.compiler.workshop import Workshop
-from carp.data import Inputs, Task, load_task
-from carp.data.language import other_language
 from carp.data.task import distinct
 from carp.errors import CarpError
-from carp.lm import LOCAL
-from carp.programs import PROMPTED, Asker, Classifier, EncoderClassifier, Prompted
-from carp.settings import MULTILINGUAL, Settings, resolve
-
-UNFAMILIAR = 0.025
-"""The share of in-scope rows that may abstain, where a task has rows that are out of scope."""
+from carp.journal import Journal
+from carp.lm import Meter
+from carp.programs import PROMPTED, Classifier, EncoderClassifier, Prompted
+from carp.report import Estimate
 
 
-def compile(
-    *,
-    preset: str | None = None,
-    lm: str | dspy.BaseLM | None = None,
-    api_base: str | None = None,
-    vectors: str | os.PathLike[str] | None = None,
-    out: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    **options: Any,
-) -> Program:
+def compile(**options: Any) -> Program:
     """Compile a classifier, score it, and save it in `out` if that is given.
 
-    The keywords mirror the command line's flags: those of `Inputs` name the data, and those of `Settings`
-    override the preset. `lm` may also be a `dspy.LM`.
+    The keywords mirror the flags of `carp compile`. Data may also be a DataFrame, a Dataset, examples or pairs,
+    and `lm` a `dspy.LM`. Any field of `carp.settings.Settings` overrides the preset.
     """
     started = time.perf_counter()
-    inputs = Inputs(**{f.name: options.pop(f.name) for f in dataclasses.fields(Inputs) if f.name in options})
-    settings = _settings(preset, lm, api_base, options)
-    if out is not None:
-        folder.check_target(Path(out), overwrite)
-    task = load_task(inputs)
-    if settings.per_class is not None:
-        task = task.with_few_labels(settings.per_class, settings.seed)
-    settings, notes = _suited(settings, task, own_encoder=bool(options.get("encoder")))
-    shop = Workshop(task, Asker.using(task.question.labels, settings, lm, api_base), vectors)
-    for message in task.notes + notes:
-        shop.note(message)
-
-    classifier, held = _build(shop)
-    program = Program(classifier, shop.explainer, abstention(shop, held), shop.findings)
-    part = program.part(EncoderClassifier) or program.part(Prompted)
-    if part and part.retriever:
-        shop.take_in(part.retriever)
-    record_score(program, shop, held, time.perf_counter() - started)
-    shop.findings.seconds = time.perf_counter() - started
-    if out is not None:
-        folder.write(Path(out), classifier, shop.explainer, program.abstention, shop.findings, overwrite)
+    order, inputs, settings = take(options)
+    out = None if order.out is None else Path(order.out)
+    if out:
+        folder.check_target(out, order.overwrite)
+    shop = open_workshop(order, inputs, settings)
+    with spending(order.meter(shop), out) as meter:
+        program = build(shop)
+        program.findings.seconds, program.findings.dollars = time.perf_counter() - started, meter.spent
+        if out:
+            program.write(out, order.overwrite)
     return program
 
 
-def _settings(
-    preset: str | None, lm: str | dspy.BaseLM | None, api_base: str | None, options: dict[str, Any]
-) -> Settings:
-    name = lm if lm is None or isinstance(lm, str) else lm.model
-    if api_base and not isinstance(lm, str):
-        raise CarpError("With --api-base, name the server's model with --lm.")
-    roomy = (name and not name.startswith(LOCAL)) or hardware.device().type == "cuda"
-    return resolve(preset or ("balanced" if roomy else "fast"), lm=name, **options)
+def estimate_compile(**options: Any) -> Estimate:
+    """What `compile` would take with these keywords. Makes no paid call, and trains nothing."""
+    order, inputs, settings = take(options)
+    return estimate(open_workshop(order, inputs, settings), order.price)
 
 
-def _suited(settings: Settings, task: Task, own_encoder: bool) -> tuple[Settings, list[str]]:
-    """The settings as this task's texts need them, and what to tell the user about that."""
-    if task.question.out_of_scope is not None and not settings.unfamiliar:
-        settings = settings.model_copy(update={"unfamiliar": UNFAMILIAR})
-    if own_encoder or not (language := other_language([*(row.text for row in task.train), *task.unlabelled])):
-        return settings, []
-    note = f"The texts are not all English (much is {language!r}), so the encoders are multilingual ones."
-    return settings.model_copy(update=MULTILINGUAL), [note]
+@contextmanager
+def spending(meter: Meter, out: Path | None) -> Iterator[Meter]:
+    """Run under the meter. A cap also counts what earlier, unfinished tries at the same `out` spent."""
+    with meter.running():
+        if out is None or meter.cap is None:
+            yield meter
+            return
+        with Journal.beside(out) as journal:
+            meter.resume(journal)
+            yield meter
+            journal.keep = False
 
 
-def _build(shop: Workshop) -> tuple[Classifier, HeldOut]:
+def build(shop: Workshop) -> Program:
+    started = time.perf_counter()
+    classifier, held = _classifier(shop)
+    program = Program(classifier, shop.explainer, abstention(shop, held), shop.findings)
+    part = program.part(EncoderClassifier) or program.part(Prompted)
+    if part and part.retriever and not shop.settings.target_accuracy:  # a certificate holds for what earned it
+        shop.take_in(part.retriever)
+    record_score(program, shop, held, time.perf_counter() - started)
+    return program
+
+
+def _classifier(shop: Workshop) -> tuple[Classifier, HeldOut]:
     program, labelled = shop.settings.program, bool(shop.task.train)
+    if shop.question.multi_label:
+        return multi_label.build(shop)
     if program == "encoder":
         if not labelled:
             raise CarpError("--program encoder needs labelled rows. Pass --train FILE, or use --program auto.")
@@ -101,6 +88,8 @@ def _build(shop: Workshop) -> tuple[Classifier, HeldOut]:
         return named.build_prompted(shop, program)
     if program == "auto" and labelled:
         return auto.build(shop)
+    if shop.settings.optimizer:
+        raise CarpError("With no training rows, --optimizer needs --dev rows and --program carp, cot or vanilla.")
     shop.held = distinct(shop.task.dev)
     check_certifiable(shop, len(shop.held))
     classifier = (zero_shot.build_concepts if program == "concepts" else zero_shot.build_default)(shop)

@@ -17,7 +17,9 @@ from carp.compiler import teachers
 from carp.compiler.held_out import HeldOut
 from carp.compiler.workshop import Workshop
 from carp.programs import Cascade, Classifier, EncoderClassifier, Prompted, Routing, Verdict
+from carp.programs.prompted import HeldRow
 from carp.report import Candidate
+from carp.settings import Settings
 
 SHARES = (0.09, 0.18, 0.4, 1.0)
 """Of the rows, those that a candidate sends to the LM."""
@@ -70,17 +72,21 @@ class Trial:
         )
 
 
+def first_trial(held: int, settings: Settings) -> int:
+    """How many of the hardest rows both CARP and the direct score answer."""
+    return min(held, max(FEWEST, min(settings.calibration_rows, held // 4)))
+
+
 def choose(shop: Workshop, encoder: EncoderClassifier, held: HeldOut, carp: Prompted) -> tuple[Classifier, HeldOut]:
     """The winner and its held-out answers. Each candidate goes into the findings."""
-    order = np.argsort(held.confidence, kind="stable")
-    held = HeldOut([held.rows[at] for at in order], held.targets[order], [held.verdicts[at] for at in order])
+    held = held.subset(np.argsort(held.confidence, kind="stable").tolist())
     total, settings = len(held.rows), shop.settings
     if total < FEWEST:
         shop.note(f"{total} held-out rows are too few to tell whether the LM helps, so it is not called.")
         return encoder, held
 
     direct, reasoned = Trial(teachers.direct_program(shop), held), Trial(carp, held)
-    first = min(total, max(FEWEST, min(settings.calibration_rows, total // 4)))
+    first = first_trial(total, settings)
     for trial in (reasoned, direct):
         trial.extend(first)
     shop.reasoned = list(zip(held.rows, reasoned.opinions, strict=False))
@@ -104,6 +110,10 @@ def choose(shop: Workshop, encoder: EncoderClassifier, held: HeldOut, carp: Prom
         shop.note("The LM did not clearly help on held-out rows, so it is called only to explain (--explain).")
         return encoder, held
     shop.findings.program += f"; its least sure rows also go to {shop.describe(trial.program)}"
+    trial.program.held = [
+        HeldRow(text=row.text, label=label, encoder_scores=np.asarray(verdict.scores).tolist())
+        for row, label, verdict in zip(held.rows, held.targets.tolist(), held.verdicts, strict=True)
+    ]
     return Cascade(encoder, trial.program, trial.routing(rows)), outcomes[rows]
 
 

@@ -30,9 +30,12 @@ def name_head(encoder: Encoder, labels: Labels) -> Head:
 
 
 def concept_program(shop: Workshop, encoder: Encoder | None = None) -> ConceptZeroShot:
-    settings, vectors = shop.settings, load_vectors(shop.vectors)
+    settings, labels = shop.settings, shop.question.labels
     masked_lm = MaskedLM(settings.masked_lm, settings.encoder_tokens)
-    space = ConceptSpace.cut_from(vectors, masked_lm.terms, shop.question.labels)
+    if settings.verbalizer:
+        space = ConceptSpace.of_label_words(masked_lm.terms, labels)
+    else:
+        space = ConceptSpace.cut_from(load_vectors(shop.vectors), masked_lm.terms, labels)
     return ConceptZeroShot(
         shop.question, masked_lm, encoder or shop.pretrained(settings.sentence_encoder), space, settings
     )

@@ -5,23 +5,27 @@ from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+import dspy
 import numpy as np
 
 from carp.calibration import FEWEST_TO_CALIBRATE, Calibration
 from carp.compiler.bootstrap import bootstrap
-from carp.data import Row, Task
+from carp.compiler.shelf import Shelf
+from carp.data import Row, Task, fold
 from carp.data.task import first_words
 from carp.lm import local_engine
 from carp.programs import PROMPTED, Asker, EncoderClassifier, Explainer, Prompted, Verdict
 from carp.progress import note
 from carp.report import Findings, PoolReport
-from carp.retrievers import Encoder, Example, Head, Index, Lexicon, RandomEncoder, Reading, Retriever, finetune
+from carp.retrievers import Encoder, Example, Head, Index, Lexicon, Ngrams, RandomEncoder, Reading, Retriever, finetune
 from carp.settings import Training
 
 PLENTY = 200
 """Rows a label."""
 LONG_TRAINING = 2000
 """Rows."""
+ROWS_FOR_NGRAMS = 100
+"""To learn from, and as many held out to weigh them by."""
 
 
 @dataclass
@@ -33,6 +37,8 @@ class Workshop:
     vectors: str | os.PathLike[str] | None = None
     held: list[Row] = field(default_factory=list)
     """Labelled rows that the encoder and the index have not seen."""
+    reflection_lm: dspy.BaseLM | None = None
+    shelf: Shelf = field(default_factory=Shelf)
 
     def __post_init__(self) -> None:
         self.question, self.settings = self.task.question, self.asker.settings
@@ -40,6 +46,7 @@ class Workshop:
         self.explainer = Explainer(self.question, self.asker)
         self.reasoned: list[tuple[Row, Verdict]] = []
         """CARP's answers on held-out rows, to show whichever program wins."""
+        self.scored: list[tuple[Row, dspy.Prediction]] = []
 
     def note(self, message: str) -> None:
         note(message)
@@ -54,10 +61,15 @@ class Workshop:
             self.asker.ask(self.explainer.find_clues, (), inputs)
 
     def pretrained(self, name: str) -> Encoder:
-        return Encoder.load(name, Reading.usual_for(name, self.settings.encoder_tokens))
+        encoder = Encoder.load(name, Reading.usual_for(name, self.settings.encoder_tokens))
+        self.shelf.names[encoder] = name
+        return encoder
 
     def one_hot(self, rows: Sequence[Row]) -> np.ndarray:
-        return np.eye(len(self.question.labels), dtype=np.float32)[self.question.targets(rows)]
+        truth = np.zeros((len(rows), len(self.question.labels)), np.float32)
+        for ones, row in zip(truth, rows, strict=True):
+            ones[[self.question.labels.spellings[fold(label)] for label in row.labels]] = 1
+        return truth
 
     def encoder_for(self, rows: Sized) -> str:
         """The model to fine-tune. With few rows a label, one that already places like texts together wins."""
@@ -68,11 +80,19 @@ class Workshop:
         encoder = self.pretrained(self.encoder_for(rows))
         if self.settings.preset == "paper":
             encoder.reading = encoder.reading.model_copy(update={"pooling": "first"})
-        return finetune(encoder, [row.text for row in rows], self.one_hot(rows), training, self.settings.seed)
+        texts, seed = [row.text for row in rows], self.settings.seed
+        recipe = texts, self.question.targets(rows), training, seed
+        return self.shelf.finetuned(
+            encoder, recipe, lambda: finetune(encoder, texts, self.one_hot(rows), training, seed)
+        )
 
     def index(self, rows: Sequence[Row], encoder: Encoder | RandomEncoder) -> Index:
         examples = [Example(row.text, label) for row, label in zip(rows, self.question.targets(rows), strict=True)]
-        return Index(examples, encoder.embed([row.text for row in rows], "Indexing"))
+        if self.question.multi_label:
+            columns = (tuple(np.flatnonzero(ones).tolist()) for ones in self.one_hot(rows))
+            examples = [Example(row.text, -1, labels=labels) for row, labels in zip(rows, columns, strict=True)]
+        texts = [row.text for row in rows]
+        return Index(examples, self.shelf.vectors(encoder, texts, lambda: encoder.embed(texts, "Indexing")))
 
     def retriever(self, rows: Sequence[Row]) -> Retriever:
         """The kind of retriever that the settings name."""
@@ -99,8 +119,11 @@ class Workshop:
         classifier = EncoderClassifier(
             self.question, Retriever(encoder, rows), head, Lexicon.weigh(texts, encoder, head)
         )
-        if len(self.held) >= FEWEST_TO_CALIBRATE:
-            sources = classifier.sources(encoder.embed([row.text for row in self.held], "Calibrating the encoder"))
+        gold = [example for example in rows.examples if not example.model_labelled]
+        if min(len(self.held), len(gold)) >= ROWS_FOR_NGRAMS and self.settings.preset != "paper":
+            classifier.ngrams = Ngrams.fit([e.text for e in gold], [e.label for e in gold], len(self.question.labels))
+        if len(held := [row.text for row in self.held]) >= FEWEST_TO_CALIBRATE:
+            sources = classifier.sources(held, encoder.embed(held, "Calibrating the encoder"))
             classifier.calibration = Calibration.fit(sources, self.question.targets(self.held))
         return classifier
 

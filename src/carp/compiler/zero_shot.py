@@ -21,6 +21,8 @@ def build_concepts(shop: Workshop) -> Classifier:
         f"The concept method: {settings.keywords} keywords from {shop.name(settings.masked_lm)} "
         f"with {len(program.templates)} templates, in {shop.name(str(shop.vectors or 'Numberbatch'))}"
     )
+    if settings.verbalizer:
+        shop.findings.program = f"A plain verbalizer on {shop.name(settings.masked_lm)}"
     texts = texts_to_learn(shop, [*shop.task.unlabelled, *(row.text for row in shop.task.train)])
     if settings.preset != "paper" and (texts := texts[: max(ADAPTING_ROWS, fewest_texts(shop))]):
         program.adapt(texts, "Adapting to the unlabelled texts")

@@ -125,7 +125,7 @@ TASKS = {
             "NaturalPlace": ("river",),
             "WrittenWork": ("book",),
         },
-        templates=("Introduction to the {mask}. {text}", "Description to the {mask}. {text}"),
+        templates=("Introduction to the {mask}. {text}", "Description of the {mask}. {text}"),
     ),
     "banking77": Builtin(
         "Classify the intent of a bank customer's message.", lambda: downloads.hub("legacy-datasets/banking77")

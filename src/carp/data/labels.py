@@ -1,5 +1,6 @@
 """The one label table: each class's order, type, wording and description."""
 
+import random
 import re
 import unicodedata
 from collections import Counter
@@ -14,6 +15,7 @@ Value = str | bool | int | float
 """A label as the user spells and types it."""
 
 MAX_LABELS = 1000
+NUMBERS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 
 def fold(value: object) -> str:
@@ -91,6 +93,31 @@ class Labels(BaseModel):
     def spellings(self) -> dict[str, int]:
         """Each folded value and wording, with its column."""
         return {fold(name): at for names in (self.wordings, self.values) for at, name in enumerate(names)}
+
+    @cached_property
+    def spoken(self) -> dict[str, int]:
+        """The same for an LM's answer, where a wording counts before another label's value."""
+        return self.spellings | {fold(wording): at for at, wording in enumerate(self.wordings)}
+
+    def meant_by(self, answer: object) -> int | None:
+        return self.spoken.get(fold(answer))
+
+    def reworded(self, kind: str) -> "Labels":
+        """With one of the kinds of label words that the CARP paper compares (its Table 8)."""
+        count, rng = len(self), random.Random(0)
+        letters = [a + b + c for a in "BCDFGKMPQVXZ" for b in "bcdfgkmpqvxz" for c in "bcdfgkmpqvxz"]
+        kinds = {
+            "names": self.wordings,
+            "positions": [NUMBERS[at] if count <= len(NUMBERS) else str(at + 1) for at in range(count)],
+            "synonyms": [next(iter(label.synonyms), label.wording) for label in self.classes],
+            "flipped": [*self.wordings[1:], self.wordings[0]],
+            "random": rng.sample(letters, count),
+            "special": [f"<{wording.upper().replace(' ', '_')}>" for wording in self.wordings],
+        }
+        if kind not in kinds:
+            raise CarpError(f"There are no label words {kind!r}. Choose from {', '.join(kinds)}.")
+        pairs = zip(self.classes, kinds[kind], strict=True)
+        return Labels(classes=tuple(label.model_copy(update={"wording": wording}) for label, wording in pairs))
 
     def index(self, value: object) -> int | None:
         """The column of a label, given whole in any letter case. Never matches by substring."""

@@ -16,7 +16,12 @@ T = TypeVar("T")
 @dataclass(frozen=True, slots=True)
 class Row:
     text: str
-    label: Value
+    label: Value | tuple[Value, ...]
+    """A tuple in a multi-label task."""
+
+    @property
+    def labels(self) -> tuple[Value, ...]:
+        return self.label if isinstance(self.label, tuple) else (self.label,)
 
 
 class Question(BaseModel):
@@ -30,8 +35,15 @@ class Question(BaseModel):
     """For the concept method: sentences with `{text}` and `{mask}`."""
     out_of_scope: Value | None = None
     """The label of rows that belong to no class. The right answer for them is to abstain."""
+    clue_types: tuple[str, ...] = ()
+    """The kinds of clue that prompts name, if any."""
+    multi_label: bool = False
+    separator: str | None = None
+    """Between the labels in one cell."""
+    text_columns: tuple[str, ...] = ()
+    """Those that the user named for the compile."""
 
-    def is_out_of_scope(self, label: Value) -> bool:
+    def is_out_of_scope(self, label: object) -> bool:
         return self.out_of_scope is not None and fold(label) == fold(self.out_of_scope)
 
     def targets(self, rows: Sequence[Row]) -> list[int]:
@@ -92,7 +104,8 @@ def hold_out(task: Task, share: float, most: int, seed: int) -> tuple[list[Row],
     if dev := [row for row in distinct(task.dev) if fold(row.text) not in seen]:
         return train, dev
     share = min(share, most / max(len(train), 1))
-    held = {row for rows in by_class(train, seed) for row in rows[1 : 1 + round(len(rows) * share)]}
+    groups = [random.Random(seed).sample(train, len(train))] if task.question.multi_label else by_class(train, seed)
+    held = {row for rows in groups for row in rows[1 : 1 + round(len(rows) * share)]}
     return [row for row in train if row not in held], [row for row in train if row in held]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from carp import hardware
-from carp.batching import CHARACTERS_PER_TOKEN, batches_by_length, padded
+from carp.batching import CHARACTERS_PER_TOKEN, batches_by_length, in_halves_if_needed, padded
 from carp.errors import CarpError
 from carp.knowledge.vectors import as_term
 from carp.models import as_plain_text, pretrained
@@ -48,17 +48,22 @@ class MaskedLM:
         )
 
     def fillers(
-        self, texts: Sequence[str], template: str, count: int, title: str | None = None
+        self, texts: Sequence[str], template: str, count: int, title: str | None = None, among: Sequence[int] = ()
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each text, the `count` likeliest tokens for the blank and their probabilities."""
-        count = min(count, len(self.terms))
+        """For each text, the `count` likeliest tokens for the blank and their probabilities, `among` some if given."""
+        count = min(count, len(among or self.terms))
+        allowed = torch.from_numpy(np.isin(range(len(self.terms)), among) | (not among))
         tokens, probabilities = np.zeros((len(texts), count), int), np.zeros((len(texts), count))
         with self._lock, torch.inference_mode(), bar(title, len(texts)) as progress:
             ids = self._prompts(texts, as_plain_text(template, self.tokenizer))
-            for batch in batches_by_length(ids):
-                best = self._at_mask([ids[at] for at in batch])[:, : len(self.terms)].softmax(-1).topk(count)
-                tokens[batch], probabilities[batch] = best.indices.cpu(), best.values.cpu()
+
+            def read(batch: list[int]) -> None:
+                found = self._at_mask([ids[at] for at in batch])[:, : len(self.terms)].softmax(-1).cpu()
+                probabilities[batch], tokens[batch] = (found * allowed).topk(count)
                 progress.update(len(batch))
+
+            for batch in batches_by_length(ids):
+                in_halves_if_needed(read, batch)
         return tokens, probabilities
 
     def _prompts(self, texts: Sequence[str], template: str) -> list[list[int]]:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from carp.data.files import open_text
+from carp.data.readers import open_text
 from carp.errors import CarpError
 from carp.knowledge.vectors import Vectors, as_term, load_vectors
 from carp.progress import bar

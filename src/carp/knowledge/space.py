@@ -35,6 +35,19 @@ class ConceptSpace:
         kept = [term for term in dict.fromkeys(terms) if term in vectors]
         return cls(Vectors(kept, vectors.unit(kept).astype(np.float16)), np.array(found))
 
+    @classmethod
+    def of_label_words(cls, terms: Iterable[str], labels: Labels) -> "ConceptSpace":
+        """A plain verbalizer as a space: each label is an axis, and only its own words have vectors."""
+        known = Vectors(list(terms), np.empty(0))
+        own = [
+            {t for name in (label.wording, *label.synonyms) for t in _terms(name, known)} for label in labels.classes
+        ]
+        if missing := [value for value, words in zip(labels.values, own, strict=True) if not words]:
+            raise Unavailable(f"The masked LM has no word for {listed(missing)}. Give one with --synonyms LABEL=word.")
+        words = sorted(set().union(*own))
+        axes = np.array([[word in some for some in own] for word in words], np.float16)
+        return cls(Vectors(words, axes), np.eye(len(labels), dtype=np.float32))
+
 
 def _label_vector(label: Label, vectors: Vectors) -> np.ndarray | None:
     """The mean of a label's name, its synonyms and its description, each counting alike."""

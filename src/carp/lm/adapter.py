@@ -14,8 +14,10 @@ from scipy.special import log_softmax
 
 from carp.data import Labels
 from carp.errors import first_line
-from carp.lm.client import local_engine, send
+from carp.lm.client import local_engine, prompt_tokens, send
 from carp.lm.parsing import CUT_OFF, label_probabilities, read_fields, read_label
+from carp.lm.spending import Usage, likely_tokens, meter
+from carp.lm.throttle import Throttle
 from carp.progress import in_threads
 from carp.storage import seed_from
 
@@ -26,13 +28,19 @@ ATTEMPTS = 3
 """Tries for one valid answer."""
 UNSEEN = 1e-4
 """The probability of a label that a provider gave none."""
+USUAL_REASONING = 30
+"""Tokens."""
 CONTROL = re.compile(r"<(?=[|｜]|/?s>|(?:start|end)_of_turn>|<CUSTOM-TYPE)|\[(?=/?INST\]|\[ ?##)")
 """The first character of the markers that chat servers and DSPy act on. A space after it disarms them."""
 
 
+def disarm(text: str) -> str:
+    return CONTROL.sub(r"\g<0> ", text)
+
+
 def as_line(value: object) -> str:
     """Any text as one line, which can start no field and no turn."""
-    return CONTROL.sub(r"\g<0> ", " ".join(str(value).split()))
+    return disarm(" ".join(str(value).split()))
 
 
 @dataclass
@@ -50,15 +58,15 @@ class Run:
 
 
 class PlainAdapter(dspy.Adapter):
-    """Makes one call: `n` runs side by side, each with its own seed, its own retries and its own failure.
+    """Makes one call: its runs side by side, each with its own seed, its own retries and its own failure.
 
     A completion has the signature's fields alone, so that nothing else ends up in saved demos. Scores and
     faults are in `runs`.
     """
 
-    def __init__(self, labels: Labels, context: int, offered: Sequence[int] | None = None) -> None:
+    def __init__(self, labels: Labels, context: int, throttle: Throttle, offered: Sequence[int] | None = None) -> None:
         super().__init__()
-        self.labels, self.context = labels, context
+        self.labels, self.context, self.throttle = labels, context, throttle
         self.offered = list(range(len(labels)) if offered is None else offered)
         self.runs: list[Run] = []
 
@@ -66,7 +74,8 @@ class PlainAdapter(dspy.Adapter):
         self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Signature, demos: Demos, inputs: dict[str, Any]
     ) -> list[dict[str, Any]]:
         options = {"seed": 0, "max_tokens": 200, **lm_kwargs}
-        votes = range(options.pop("n", 1))
+        among = options.pop("votes", range(1))  # not `n`, with which DSPy would raise a low temperature
+        votes = range(options.pop("n")) if "n" in options else among
         self.runs = in_threads(lambda vote: self._run(lm, options, signature, demos, inputs, vote), votes, len(votes))
         return [{name: run.fields.get(name) for name in signature.output_fields} for run in self.runs]
 
@@ -79,13 +88,16 @@ class PlainAdapter(dspy.Adapter):
         form = lines(answered, {name: info.json_schema_extra["desc"] for name, info in answered.items()})
         messages = []
         for demo in demos:
-            messages += [lm15.Message.user(lines(asked, demo)), lm15.Message.assistant(lines(answered, demo))]
+            messages += [
+                lm15.Message.user(lines(asked, demo) or _prefix("text")),
+                lm15.Message.assistant(lines(answered, demo) or _prefix("label")),
+            ]
         messages.append(lm15.Message.user(lines(asked, inputs)))
         return Prompt(system=f"{signature.instructions}\nAnswer in this form:\n{form}", messages=tuple(messages))
 
     def parse(self, signature: Signature, completion: str, text: str = "") -> dict[str, str]:
         spans = _spans(signature, completion, text)
-        fields = {name: completion[slice(*spans.get(name, (0, 0)))].strip() for name in signature.output_fields}
+        fields = {name: disarm(completion[slice(*spans.get(name, (0, 0)))].strip()) for name in signature.output_fields}
         if "label" in fields:
             if (column := read_label(fields["label"], self.labels)) is None:
                 raise AdapterParseError(type(self).__name__, signature, completion)
@@ -109,9 +121,12 @@ class PlainAdapter(dspy.Adapter):
             room = context - min(options["max_tokens"] + 16, context // 2)
             prompt, run.text_was_cut = self._fit(lm, signature, demos, inputs, room)
             text = (prompt.messages[-1].text or "").split("\n")[0].partition(" ")[2]
+            if meter().rehearsal:
+                return self._rehearse(lm, prompt, signature, demos, text)
             sample = options | self._steering(lm, signature, text, min(options["max_tokens"], context // 2))
+            sample["seed"] = seed_from(options["seed"], text, vote, attempt)
             try:
-                response = send(lm, prompt, sample | {"seed": seed_from(options["seed"], text, vote, attempt)})
+                response = send(lm, prompt, sample, self.throttle)
             except LMError as error:
                 run.error = f"the provider refused the request ({first_line(error)})"
                 too_long = isinstance(error, ContextWindowExceededError) or "context" in str(error).lower()
@@ -119,7 +134,7 @@ class PlainAdapter(dspy.Adapter):
                     break
                 context = min(context, _tokens(lm, prompt) + options["max_tokens"]) * 2 // 3
                 continue
-            run.prompt_tokens += response.usage.input_tokens or _tokens(lm, prompt)
+            run.prompt_tokens += response.usage.input_tokens or prompt_tokens(lm, prompt)
             completion = (response.text or "") + CUT_OFF * (response.finish_reason == "length")
             try:
                 run.fields, run.error = self.parse(signature, completion, text), ""
@@ -134,6 +149,23 @@ class PlainAdapter(dspy.Adapter):
                 tail = completion[_spans(signature, completion, text)["label"][0] :]
                 self._score(run, response, tail, whole_labels=engine is not None)
             break
+        return run
+
+    def _rehearse(self, lm: dspy.BaseLM, prompt: Prompt, signature: Signature, demos: Demos, text: str) -> Run:
+        """Count a request, and make up a valid answer that is as long as the demos' are."""
+        lengths = [likely_tokens(demo["reasoning"]) for demo in demos if demo.get("reasoning")] or [USUAL_REASONING]
+        label = self.labels.meant_by(demos[-1].get("label")) if demos else None
+        label = self.offered[0] if label is None else label
+        made_up = {
+            "clues": " ".join(text.split()[:8]),
+            "reasoning": " ".join(["word"] * round(np.mean(lengths))),
+            "label": self.labels[label].wording,
+        }
+        run = Run({name: made_up[name] for name in signature.output_fields}, prompt_tokens=prompt_tokens(lm, prompt))
+        run.label, run.scores = label, log_softmax(20 * np.eye(1, len(self.labels), label)[0])
+        written = sum(likely_tokens(f"{_prefix(name)} {value}") + 1 for name, value in run.fields.items())
+        with meter().request(lm.model, Usage()) as used:
+            used.add(Usage(1, run.prompt_tokens, written))
         return run
 
     def _fit(
@@ -169,7 +201,7 @@ class PlainAdapter(dspy.Adapter):
         if whole_labels:
             run.scores[self.offered], run.basis = log_softmax([t.logprob for t in tokens]), "label scores"
             return
-        shares = label_probabilities(tokens, tail, label, self.labels.spellings, len(self.labels))
+        shares = label_probabilities(tokens, tail, label, self.labels.spoken, len(self.labels))
         if shares is None:
             shares = np.eye(1, len(self.labels), label)[0]
         else:
@@ -189,6 +221,4 @@ def _spans(signature: Signature, completion: str, text: str) -> dict[str, tuple[
 
 def _tokens(lm: dspy.BaseLM, prompt: Prompt) -> int:
     """Exact for a local model. For an API it is a high estimate: three bytes a token."""
-    if engine := local_engine(lm):
-        return len(engine.encode(prompt.system, prompt.messages))
-    return sum(len((part or "").encode()) // 3 + 4 for part in (prompt.system, *(m.text for m in prompt.messages)))
+    return prompt_tokens(lm, prompt, lambda text: len(text.encode()) // 3)

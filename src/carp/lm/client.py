@@ -4,6 +4,9 @@ import copy
 import functools
 import os
 import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
@@ -16,6 +19,8 @@ from dspy.utils import exceptions as faults
 
 from carp.errors import CarpError, ProviderStop, first_line
 from carp.lm.local import LocalEngine
+from carp.lm.spending import Usage, likely_tokens, meter
+from carp.lm.throttle import Throttle
 from carp.models import fingerprint, portable
 from carp.storage import digest
 
@@ -25,11 +30,28 @@ VLLM = "hosted_vllm/"
 RETRIES = 5
 LONGEST_WAIT = 120.0
 """Seconds. A provider that asks for more stops the run."""
+LONGEST_ANSWER = 128_000
+"""Tokens, where a request sets no limit."""
 OPTIONAL = ("logprobs", "seed", "temperature")
 """Options that a request can do without, if the provider refuses them."""
 
+os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "true")  # or DSPy fetches a price list from GitHub
+
 _engine = functools.lru_cache(maxsize=2)(LocalEngine)
 _refused: WeakKeyDictionary[dspy.BaseLM, set[str]] = WeakKeyDictionary()
+
+
+@dataclass
+class Bill:
+    """DSPy tells a usage tracker of each call that its cache did not answer, even one that reports no usage."""
+
+    users_tracker: Any
+    paid: bool = False
+
+    def add_usage(self, model: str, usage: dict[str, Any]) -> None:
+        self.paid = True
+        if self.users_tracker:
+            self.users_tracker.add_usage(model, usage)
 
 
 def connect(name: str, api_base: str | None = None) -> dspy.LM:
@@ -39,7 +61,6 @@ def connect(name: str, api_base: str | None = None) -> dspy.LM:
             raise CarpError(f"{name} runs in this process. With --api-base, name the server's model with --lm.")
         model = name.removeprefix(LOCAL)
         return dspy.LM(name, engine=_engine(model, fingerprint(model)))
-    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "true")  # or DSPy fetches a price list from GitHub
     if not api_base:
         return dspy.LM(name, timeout=120)
     if urlsplit(api_base).scheme not in ("http", "https"):
@@ -82,7 +103,7 @@ def is_private(lm: dspy.BaseLM) -> bool:
     return not local_engine(lm) and (bool(server_of(lm)) or not isinstance(lm.engine, str))
 
 
-def send(lm: dspy.BaseLM, prompt: Prompt, options: dict[str, Any]) -> lm15.Response:
+def send(lm: dspy.BaseLM, prompt: Prompt, options: dict[str, Any], throttle: Throttle) -> lm15.Response:
     """One response, from the cache if possible. `options` has the seed that sets this sample apart.
 
     Raises `ProviderStop` where no row could get an answer, and DSPy's own error where only this one cannot.
@@ -96,9 +117,11 @@ def send(lm: dspy.BaseLM, prompt: Prompt, options: dict[str, Any]) -> lm15.Respo
         refused |= {"logprobs", "temperature", "max_tokens"}
     attempt = 0
     while True:
+        answered = throttle.answered
         sent = {key: value for key, value in options.items() if key.removeprefix("top_") not in refused}
         try:
-            return once(build_request(lm, prompt, sent), rollout_id=rollout, cache=options.get("cache"))
+            with nullcontext() if local_engine(lm) else throttle.slot():
+                return _metered(once, build_request(lm, prompt, sent), rollout_id=rollout, cache=options.get("cache"))
         except faults.ContextWindowExceededError:
             raise
         except (faults.LMInvalidRequestError, faults.LMUnsupportedFeatureError) as error:
@@ -113,12 +136,39 @@ def send(lm: dspy.BaseLM, prompt: Prompt, options: dict[str, Any]) -> lm15.Respo
             if not faults.is_retryable_lm_error(error) or attempt == RETRIES or wait > LONGEST_WAIT:
                 raise _stop(lm, error) from error
             time.sleep(wait)
-            attempt += 1
+            # While other requests get answers, a rate limit is no outage.
+            attempt = 1 if isinstance(error, faults.LMRateLimitError) and throttle.answered > answered else attempt + 1
         except ImportError as error:
             raise CarpError(
                 f"DSPy has no provider of its own for {lm.model!r}. Write a Hugging Face model as local/ID, "
                 "give a server's address with --api-base, or install the litellm extra."
             ) from error
+
+
+def prompt_tokens(lm: dspy.BaseLM, prompt: Prompt | lm15.Request, count: Callable[[str], int] = likely_tokens) -> int:
+    """Exact for a local model. For an API, `count` says how many a text has."""
+    system = prompt.system if isinstance(prompt.system, str) else None
+    if engine := local_engine(lm):
+        return len(engine.encode(system, prompt.messages))
+    return 3 + sum(count(part or "") + 4 for part in (system, *(message.text for message in prompt.messages)))
+
+
+def _metered(lm: dspy.BaseLM, request: lm15.Request, **options: Any) -> lm15.Response:
+    # No token is shorter than a byte.
+    longest = 0 if local_engine(lm) else prompt_tokens(lm, request, lambda text: len(text.encode()))
+    most = Usage(1, longest, request.config.max_tokens or LONGEST_ANSWER)
+    bill = Bill(dspy.settings.usage_tracker)
+    with meter().request(lm.model, most) as used:
+        try:
+            with dspy.context(usage_tracker=bill):
+                response = lm(request, **options)
+        except faults.LMTransportError as error:
+            used.add(most, times="time" in str(error).lower())  # a request that timed out may still be billed
+            raise
+        if bill.paid:
+            read = response.usage.input_tokens or prompt_tokens(lm, request)
+            used.add(Usage(1, read, response.usage.output_tokens or likely_tokens(response.text or "")))
+    return response
 
 
 def _stop(lm: dspy.BaseLM, error: faults.LMError) -> CarpError:

@@ -47,6 +47,7 @@ class LocalEngine:
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
         self._working = False
+        self._last: tuple[int, ...] = ()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "LocalEngine":
         return self
@@ -132,26 +133,39 @@ class LocalEngine:
                     except StopIteration as done:
                         del running[job]
                         job.result.set_result(done.value)
-            except Exception as error:  # the callers raise it; nothing may be left waiting
-                with self._lock:
-                    jobs, running, self._waiting = [*jobs, *self._waiting], {}, deque()
-                for job in jobs:
-                    if not job.result.done():
-                        job.result.set_exception(error)
+            except Exception as error:
+                running = {}
+                self._recover([job for job in jobs if not job.result.done()], error)
             finished += len(starts)
             starts = {job.prompt: starts[job.prompt] for job in running}
             if (finished := finished - len(starts)) >= 16:
                 finished = 0
                 hardware.release_memory()
 
+    def _recover(self, jobs: list[Job], error: Exception) -> None:
+        """Out of memory, the jobs start again in smaller batches. Any other error goes to every caller."""
+        prompts = {job.prompt for job in jobs}
+        with self._lock:
+            if isinstance(error, torch.OutOfMemoryError) and len(prompts) > 1:
+                self._room = sum(map(len, prompts)) // 2
+                self._waiting.extendleft(reversed(jobs))
+                return
+            jobs, self._waiting = [*jobs, *self._waiting], deque()
+        for job in jobs:
+            job.result.set_exception(error)
+
     def _admit(self, running: list[Job]) -> list[Job]:
-        """The waiting jobs that join this step: other votes on a running prompt, then as many as fit."""
+        """The waiting jobs that join this step: other votes on a running prompt, then as many as fit.
+
+        Those that mostly repeat the last prompt, such as by a block of demos, go first, while it can still lend.
+        """
         self._runtime  # noqa: B018 - requests gather while the model loads
         prompts = {job.prompt for job in running}
         held = sum(map(len, prompts)) + sum(job.most_written for job in running)
-        admitted, unread, last = [], 0, running[-1].prompt if running else ()
+        admitted, unread, last = [], 0, self._last
+        half = last[: len(last) // 2]
         with self._lock:
-            for job in list(self._waiting):
+            for job in sorted(self._waiting, key=lambda job: job.prompt[: len(half)] != half):
                 if job.prompt not in prompts:
                     if prompts and (unread >= STEP_TOKENS or held + len(job.prompt) > self._room):
                         continue
@@ -161,6 +175,7 @@ class LocalEngine:
                 held += job.most_written
                 self._waiting.remove(job)
                 admitted.append(job)
+        self._last = last
         return admitted
 
     def _answer(self, job: Job, cursor: Cursor, pending: list[int]) -> Generator[list[Feed], list[Step], Answer]:

@@ -45,7 +45,7 @@ def read_label(answer: str, labels: Labels) -> int | None:
         spare = (len(candidate) - len(candidate.lstrip(DECORATION)), len(candidate) - len(candidate.rstrip(DECORATION)))
         cuts = sorted(((a, b) for a in range(min(spare[0], 8) + 1) for b in range(min(spare[1], 8) + 1)), key=sum)
         for left, right in cuts:  # the least first, as a label may itself end in punctuation
-            if (column := labels.index(candidate[left : len(candidate) - right])) is not None:
+            if (column := labels.meant_by(candidate[left : len(candidate) - right])) is not None:
                 return column
     return None
 

@@ -27,6 +27,8 @@ class Metrics(BaseModel):
     accuracy: float
     accuracy_interval: tuple[float, float]
     macro_f1: float
+    micro_f1: float | None = None
+    """In a multi-label task, where `accuracy` is that of whole sets of labels."""
     calibration_error: float | None
     rows: int
     statuses: dict[str, int]
@@ -55,6 +57,19 @@ class Candidate(BaseModel):
     chosen: bool
 
 
+class Optimisation(BaseModel):
+    optimizer: str
+    before: str
+    after: str = ""
+    """Empty if nothing usable was proposed."""
+    rows: int = 0
+    """That the optimiser did not see."""
+    accuracy: tuple[float, float] = (0.0, 0.0)
+    """On those, before and after."""
+    gain_interval: tuple[float, float] = (0.0, 0.0)
+    kept: bool = False
+
+
 class PoolReport(BaseModel):
     demos: int = 0
     repaired: int = 0
@@ -67,7 +82,7 @@ class Case(BaseModel):
     """A scored row, to show."""
 
     text: str
-    gold: Value | None
+    gold: Value | list[Value] | None
     prediction: dict[str, Any]
 
 
@@ -77,6 +92,7 @@ class Findings(BaseModel):
     """What was built, in words."""
     notes: list[str] = []
     pool: PoolReport | None = None
+    optimisation: Optimisation | None = None
     candidates: list[Candidate] = []
     reasoned: list[Case] = []
     """CARP's own answers on some hard held-out rows."""
@@ -85,3 +101,27 @@ class Findings(BaseModel):
     examples: list[Case] = []
     errors: list[Case] = []
     seconds: float = 0.0
+    dollars: float | None = None
+    confusion: list[tuple[str, str, int]] = []
+    """A gold label, a predicted one, and their rows."""
+    reliability: list[tuple[float, float, int]] = []
+    """The confidence, accuracy and rows of each bin of confidence."""
+    keyword_map: list[tuple[str, str, float, float]] = []
+    """A keyword, the label of the texts that draw it, and its place."""
+
+    def worst_confusions(self, count: int) -> list[tuple[str, str, int]]:
+        return sorted((cell for cell in self.confusion if cell[0] != cell[1]), key=lambda cell: -cell[2])[:count]
+
+
+class Estimate(BaseModel):
+    """What a compile or a job would take, if no answer is in the cache."""
+
+    basis: str
+    requests: int
+    prompt_tokens: int
+    completion_tokens: int
+    dollars: float | None
+    """None for a model with no known price."""
+    most_dollars: float | None = None
+    """If `auto` finds that the LM helps wherever it is tried."""
+    seconds: float

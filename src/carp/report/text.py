@@ -1,16 +1,21 @@
 """Results as plain text for a terminal."""
 
+import datetime
 import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from carp.report.findings import Candidate, Findings, Metrics, PoolReport
+from carp.report.findings import Candidate, Estimate, Findings, Metrics, Optimisation, PoolReport
 
 
 def summarise(findings: Findings) -> str:
     lines = [_row("Program", findings.program)]
     if findings.pool:
         lines.append(_row("Demos", describe_pool(findings.pool)))
+    if findings.optimisation:
+        lines.append(_row("Prompt", describe_optimisation(findings.optimisation)))
+    if findings.dollars:
+        lines.append(_row("Spent", f"${findings.dollars:,.4f}"))
     if findings.metrics:
         lines.append(describe_metrics(findings.metrics, findings.scored_on))
     else:
@@ -30,6 +35,30 @@ def describe_pool(pool: PoolReport) -> str:
     return counts + f" ({faults})" * bool(faults)
 
 
+def describe_optimisation(found: Optimisation) -> str:
+    if not found.after:
+        return f"{found.optimizer} proposed nothing usable, so the instruction is unchanged"
+    change = "{:.1%} to {:.1%} on {} unseen rows (gain {:+.1%} to {:+.1%})".format(
+        *found.accuracy, found.rows, *found.gain_interval
+    )
+    return (
+        f"{found.optimizer}'s instruction took accuracy from {change}, so it is {'kept' if found.kept else 'dropped'}"
+    )
+
+
+def describe_estimate(estimate: Estimate) -> str:
+    dollars = "not known: give --price IN,OUT" if estimate.dollars is None else f"${estimate.dollars:,.4f}"
+    if estimate.most_dollars:
+        dollars += f", or up to ${estimate.most_dollars:,.4f} if the LM helps wherever it is tried"
+    lines = {
+        "Requests": f"{estimate.requests:,}",
+        "Tokens": f"{estimate.prompt_tokens:,} in prompts, {estimate.completion_tokens:,} in answers",
+        "Cost": dollars,
+        "Time": f"{datetime.timedelta(seconds=round(estimate.seconds))}, unless a rate limit slows it",
+    }
+    return "\n".join([f"An estimate for {estimate.basis}. Nothing was paid for.", *map(_row, lines, lines.values())])
+
+
 def describe_metrics(metrics: Metrics, scored_on: str = "rows") -> str:
     low, high = metrics.accuracy_interval
     lines = {
@@ -37,6 +66,8 @@ def describe_metrics(metrics: Metrics, scored_on: str = "rows") -> str:
         "Macro F1": f"{metrics.macro_f1:.1%}",
         "LM use": f"{metrics.lm_share:.0%} of rows, {metrics.prompt_tokens / metrics.rows:,.0f} prompt tokens a row",
     }
+    if metrics.micro_f1 is not None:
+        lines["Micro F1"] = f"{metrics.micro_f1:.1%}"
     if spread := metrics.templates:
         lines["Templates"] = f"{spread.mean:.1%} ± {spread.deviation:.1%} with each of {len(spread.accuracy)} alone"
     if metrics.answered_accuracy is not None:

@@ -1,0 +1,1 @@
+"""Work on whole tables with a compiled program."""
