@@ -6,20 +6,13 @@ python benchmarks/zero_shot.py sst2 runs/sst2-zero --data-dir DIR
 
 import argparse
 import statistics
-import time
-from collections.abc import Callable
 
 from entailment_peer import EntailmentPeer
+from race import seconds
 
 import carp
 from carp import hardware, metrics
 from carp.data import Inputs, load_task, sample
-
-
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def main() -> None:

@@ -116,7 +116,7 @@ class Prompted(Classifier):
         """The runs on one text. Outside the `paper` preset, they stop once the rest could not change the vote."""
         settings = self.asker.settings
         inputs = {"text": brief.text, "options": list_options(self.question, brief.offered) if self.shortlists else ""}
-        shown = [self._shown(demo) for demo in brief.demos][:: -1 if settings.demo_order == "high-to-low" else 1]
+        shown = [self.shown(demo) for demo in brief.demos][:: -1 if settings.demo_order == "high-to-low" else 1]
         if settings.demo_order == "random":
             random.Random(seed_from(settings.seed, brief.text)).shuffle(shown)
         ask = partial(self.asker.ask, self.classify, shown, inputs, self.votes, offered=brief.offered)
@@ -180,7 +180,7 @@ class Prompted(Classifier):
         with np.errstate(divide="ignore"):
             return np.log(vote(np.exp(unbiased(np.array([run.scores for run in runs]))), self.asker.settings.vote))
 
-    def _shown(self, demo: Example) -> dict[str, str]:
+    def shown(self, demo: Example) -> dict[str, str]:
         parts = {
             "text": first_words(demo.text, self.asker.settings.demo_words),
             "clues": "; ".join(demo.clues),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+import dspy
 import numpy as np
 
 from carp.compiler import named, panel, selection, teachers
@@ -12,8 +13,9 @@ from carp.compiler.auto import has_few_labels
 from carp.compiler.workshop import Workshop
 from carp.data import sample
 from carp.data.task import distinct, hold_out
-from carp.lm import LOCAL, Meter, Usage
+from carp.lm import Meter, Usage, local_engine
 from carp.programs import PROMPTED, Asker, Prompted
+from carp.programs.asking import ROUND
 from carp.report import Estimate
 from carp.retrievers import RandomEncoder, Retriever
 
@@ -52,11 +54,12 @@ def rehearse(asker: Asker, work: Callable[[], object], trial: Callable[[], objec
     with Meter(rehearsal=True).running() as meter:
         work()
     usage = meter.usage
-    if not asker.settings.lm.startswith(LOCAL):
+    if not (usage.requests and asker.default and (engine := local_engine(asker.default))):
         waited = usage.requests * API_SECONDS + usage.completion_tokens / API_TOKENS_A_SECOND
         return Cost(usage, waited / asker.settings.threads)
-    if usage.requests and not asker.seconds_a_token:
-        with Meter().running() as timed:
+    if not asker.seconds_a_token:
+        engine.load()
+        with Meter().running() as timed, dspy.context(**{ROUND: time.time()}):  # or the cache would answer
             started = time.perf_counter()
             trial()
         asker.seconds_a_token = (time.perf_counter() - started) / (timed.usage.prompt_tokens or np.inf)

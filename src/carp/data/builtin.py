@@ -111,7 +111,6 @@ TASKS = {
             "{text} This topic is about {mask}.",
             "{mask} News: {text}",
             "[Category: {mask}] {text}",
-            "{text} ({mask})",
         ),
     ),
     "dbpedia": Builtin(

@@ -142,6 +142,9 @@ class LocalEngine:
                 finished = 0
                 hardware.release_memory()
 
+    def load(self) -> None:
+        self._runtime  # noqa: B018
+
     def _recover(self, jobs: list[Job], error: Exception) -> None:
         """Out of memory, the jobs start again in smaller batches. Any other error goes to every caller."""
         prompts = {job.prompt for job in jobs}
@@ -159,7 +162,7 @@ class LocalEngine:
 
         Those that mostly repeat the last prompt, such as by a block of demos, go first, while it can still lend.
         """
-        self._runtime  # noqa: B018 - requests gather while the model loads
+        self.load()  # requests gather meanwhile
         prompts = {job.prompt for job in running}
         held = sum(map(len, prompts)) + sum(job.most_written for job in running)
         admitted, unread, last = [], 0, self._last
