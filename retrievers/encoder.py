@@ -61,10 +61,8 @@ class Encoder:
 
     @functools.cached_property
     def model(self) -> Any:
-        """The weights in this machine's arithmetic. For a model of this size, 8 bits gain little over bf16."""
-        return hardware.for_inference(
-            lambda: copy.deepcopy(self.weights), int8=lambda model: hardware.float_type() == torch.float32
-        )
+        """The weights in this machine's arithmetic."""
+        return hardware.for_inference(lambda: copy.deepcopy(self.weights), lambda _: hardware.encoder_layer())
 
     @property
     def max_tokens(self) -> int:

@@ -99,21 +99,45 @@ class Int8Linear(nn.Module):
         return y if self.bias is None else y.add_(self.bias)
 
 
-def for_inference(load: Callable[[], nn.Module], int8: Callable[[nn.Module], bool]) -> nn.Module:
-    """A model on this machine's device, with its large layers in 8 bits if the CPU and `int8` allow it.
+class PackedLinear(nn.Module):
+    """A bf16 layer whose weights are laid out for the CPU once, and not in every call."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().to(float_type()), ROWS)
+        self.bias = None if linear.bias is None else linear.bias.detach().to(float_type(), copy=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+
+
+Layer = Callable[[nn.Linear], nn.Module] | None
+
+
+def decoder_layer() -> Layer:
+    return Int8Linear if has_int8() else None
+
+
+def encoder_layer() -> Layer:
+    """At an encoder's size, 8 bits gain nothing over bf16, and much over fp32."""
+    return PackedLinear if device().type == "cpu" and float_type() == torch.bfloat16 else decoder_layer()
+
+
+def for_inference(load: Callable[[], nn.Module], faster: Callable[[nn.Module], Layer]) -> nn.Module:
+    """A model on this machine's device, with its large layers replaced by the kind that `faster` gives for it.
 
     `load` maps a checkpoint into memory in its own type. Pages of the file count as used until their mapping
     is dropped, so a large model is converted from several short-lived mappings.
     """
     model = load().eval().requires_grad_(False)
-    if has_int8() and int8(model):
+    if kind := faster(model):
         donor, converted = model, 0
         for name, layer in list(model.named_modules()):
             if isinstance(layer, nn.Linear) and layer.in_features % BLOCK == 0 and min(layer.weight.shape) >= 256:
                 converted += layer.weight.numel()
                 if converted > 1 << 28:
                     donor, converted = load(), 0
-                model.set_submodule(name, Int8Linear(donor.get_submodule(name)))  # type: ignore[arg-type]
+                model.set_submodule(name, kind(donor.get_submodule(name)))  # type: ignore[arg-type]
     for parameter in model.parameters():
         parameter.data = parameter.data.to(device(), float_type(), copy=True)
     release_memory()

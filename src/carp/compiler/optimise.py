@@ -149,9 +149,10 @@ def _right(program: Prompted, seen: Sequence[Row], unseen: Sequence[Row]) -> np.
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """The optimisers print their progress where results go, and log whole prompts."""
+    level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(level)

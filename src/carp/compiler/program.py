@@ -116,6 +116,7 @@ def load(
 def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
+    note(f"Loading {name} from the Hub")
     try:
         return Path(snapshot_download(name, allow_patterns=["*.json", "*.jsonl", "*.safetensors", "encoder/*.txt"]))
     except Exception as error:  # the Hub's client and its transport share no base class

@@ -1,6 +1,5 @@
 """Read a table one record at a time, from a file, a folder for each class, or standard input."""
 
-import codecs
 import csv
 import functools
 import json
@@ -11,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import chardet
@@ -98,7 +98,8 @@ def _json_lines(lines: Iterable[str], name: str) -> Numbered:
             try:
                 yield number, _object(json.loads(line), f"{name}, line {number},")
             except (json.JSONDecodeError, RecursionError) as error:
-                raise CarpError(f"{name}, line {number}, is not valid JSON ({first_line(error)}).") from error
+                cause = getattr(error, "msg", "nested too deeply")
+                raise CarpError(f"{name}, line {number}, is not one whole JSON object ({cause}).") from error
 
 
 def _json(file: IO[str], name: str) -> Numbered:
@@ -107,14 +108,14 @@ def _json(file: IO[str], name: str) -> Numbered:
 
     array = file.read(4096).lstrip().startswith("[")
     file.seek(0)
-    as_bytes = codecs.StreamReader(file)  # type: ignore[arg-type]
-    as_bytes.read = lambda size: file.read(size).encode()  # type: ignore[method-assign,assignment,misc]
+    as_bytes = SimpleNamespace(read=lambda size: file.read(size).encode())
+    number = 0
     try:
         items = ijson.items(as_bytes, "item" * array, use_float=True, multiple_values=True)
         for number, item in enumerate(items, 1):
             yield number, _object({"text": item} if isinstance(item, str) else item, f"{name}, item {number},")
     except ijson.JSONError as error:
-        raise CarpError(f"{name} is not valid JSON ({first_line(error)}).") from error
+        raise CarpError(f"{name} is not valid JSON after {number:,} items ({first_line(error)}).") from error
 
 
 def _object(value: object, where: str) -> Record:

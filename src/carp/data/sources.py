@@ -12,6 +12,7 @@ from carp.data.labels import Value, fold
 from carp.data.readers import MAX_TEXT, READABLE, STANDARD_STREAM, Numbered, Record, read_records
 from carp.data.task import Row
 from carp.errors import CarpError, first_line
+from carp.progress import note
 
 Source = str | os.PathLike[str] | Iterable[Any]
 
@@ -61,7 +62,7 @@ def name_of(source: Source) -> str:
 def is_hub_id(name: str) -> bool:
     """Whether this is `owner/name`, and does not look like the path of something missing."""
     return (
-        re.fullmatch(r"\w[\w-]*/\w[\w.-]*", name) is not None
+        re.fullmatch(r"(?!runs/|data/)\w[\w-]*/\w[\w.-]*", name) is not None
         and not Path(name).parent.exists()
         and not name.lower().removesuffix(".gz").endswith(READABLE)
     )
@@ -93,6 +94,7 @@ def records(source: Source, columns: Columns = OBVIOUS, split: str = "train") ->
 def _from_hub(name: str, split: str) -> Any:
     import datasets
 
+    note(f"Reading {name} from the Hub")
     try:
         return datasets.load_dataset(name, split=split)
     except Exception as error:  # datasets and its HTTP client share no base class for "unreachable"
@@ -118,7 +120,7 @@ def find_column(role: str, record: Mapping[str, Any], asked: str | None, source:
 
 def as_text(value: object) -> str:
     """A cell as text that any tokenizer or provider can take. A missing value is empty."""
-    return "" if _is_missing(value) else str(value).encode(errors="replace").decode()
+    return "" if is_missing(value) else str(value).encode(errors="replace").decode()
 
 
 def text_records(source: Source, columns: Columns = OBVIOUS, split: str = "train") -> Iterator[tuple[str, Record]]:
@@ -133,7 +135,7 @@ def labelled_records(
     source: Source, columns: Columns, split: str = "train"
 ) -> tuple[list[tuple[int, str, Record]], str]:
     """Each record that is not empty with its number and its text, and the column of labels."""
-    table = [row for row in records(source, columns, split) if not all(map(_is_missing, row[1].values()))]
+    table = [row for row in records(source, columns, split) if not all(map(is_missing, row[1].values()))]
     if not table:
         raise CarpError(f"{name_of(source)} has no rows.")
     first = {key: value for _, record in reversed(table) for key, value in record.items()}
@@ -148,7 +150,7 @@ def labelled_rows(source: Source, columns: Columns = OBVIOUS, split: str = "trai
     table, column = labelled_records(source, columns, split)
     rows, no_label, no_text, scored = [], [], [], split == "test"
     for number, text, record in table:
-        if _is_missing(label := record.get(column)):
+        if is_missing(label := record.get(column)):
             no_label.append(number)
             continue
         if not text:
@@ -173,7 +175,7 @@ def as_label(value: Any, where: str) -> Value | tuple[Value, ...]:
     labels = [part.item() if hasattr(part, "item") else part for part in (value if several else [value])]
     if not all(isinstance(label, Value) for label in labels):
         raise CarpError(f"{where} has the label {value!r}. A label is a string, a number or a boolean.")
-    labels = [as_text(label).strip() if isinstance(label, str) else label for label in labels if not _is_missing(label)]
+    labels = [as_text(label).strip() if isinstance(label, str) else label for label in labels if not is_missing(label)]
     return tuple(labels) if several else labels[0]
 
 
@@ -187,7 +189,7 @@ def _text(record: Record, columns: list[str], source: Source, number: int) -> st
     return text.replace("\r\n", "\n")
 
 
-def _is_missing(value: object) -> bool:
+def is_missing(value: object) -> bool:
     if isinstance(value, str):
         return not value.strip()
     return value is None or (isinstance(value, float) and math.isnan(value))

@@ -169,7 +169,7 @@ def concepts(asked: Asked) -> Grid:
     cells = [
         Cell("", "the concept method", {}, _figures((80.62, 89.69, 81.86, 73.77), tasks)),
         Cell("", "probabilities as weights", {"keyword_weights": "probability"}, _figures(WITHOUT_WEIGHTS, tasks)),
-        Cell("", "plain verbalizer", {"verbalizer": True}),
+        Cell("", "plain verbalizer", {"verbalizer": True}, _figures((64.56, 72.63, 69.52, 56.32), tasks)),
     ]
     if glove := asked.get("glove"):
         cells.append(Cell("", "GloVe for the graph", {"vectors": glove}, _figures((77.58, 86.61, 62.35, 58.19), tasks)))

@@ -6,10 +6,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-from pydantic import BaseModel
-
-from carp import metrics
 from carp.compiler.estimate import estimate
 from carp.compiler.order import open_workshop, take, with_task_file
 from carp.compiler.pipeline import build, spending
@@ -18,30 +14,19 @@ from carp.compiler.workshop import Workshop
 from carp.data.sources import listed
 from carp.errors import CarpError
 from carp.experiments import quality
+from carp.experiments.comparison import Run, compare
 from carp.experiments.grid import Cell, Grid, read_grid
-from carp.experiments.papers import EXPERIMENTS, TABLE_11
+from carp.experiments.papers import EXPERIMENTS
 from carp.programs import Prompted
 from carp.progress import note
-from carp.report import Estimate, Metrics
-from carp.report.table import Line, Table
+from carp.report import Estimate
+from carp.report.table import Table
 from carp.storage import atomically, contents_digest, digest
 
 ROWS = "rows.jsonl"
 OUTPUTS = {ROWS, "shelf", "table.md", "table.tex", "plot.svg", "report.html", ".DS_Store"}
-NO_EFFECT = ("max_cost", "price", "reflection_price", "threads", "api_base", "reflection_api_base", "data_dir")
+NO_EFFECT = ("max_cost", "price", "reflection_price", "threads")
 """On a run's result."""
-
-
-class Run(BaseModel):
-    """One cell with one seed."""
-
-    key: str
-    cell: str
-    seed: int
-    program: str
-    metrics: Metrics | None
-    measures: dict[str, dict[str, float]]
-    """For each measure, its value on each row, by a digest of the row's text."""
 
 
 def run_experiment(name: str, out: str | Path, seeds: int = 3, **options: Any) -> Table:
@@ -61,7 +46,10 @@ def run_experiment(name: str, out: str | Path, seeds: int = 3, **options: Any) -
                 done[key] = _run(grid, cell, key, shop, keywords)
                 with atomically(out / ROWS) as draft:
                     draft.write_text("".join(run.model_dump_json() + "\n" for run in done.values()), encoding="utf-8")
-    table = _table(grid, [(cell, done[key]) for cell, key, _ in planned], str(options.get("task")))
+    task = str(options.get("task", "your rows"))
+    model = Path(settings.masked_lm if settings.program == "concepts" else settings.lm).name
+    lines = compare(grid, [(cell, done[key]) for cell, key, _ in planned], task)
+    table = Table(title=grid.title, method=f"On {task}, with {model} and {seeds} seed{'s' * (seeds > 1)}", lines=lines)
     table.write(out)
     return table
 
@@ -160,38 +148,3 @@ def _run(grid: Grid, cell: Cell, key: str, shop: Workshop, keywords: dict[str, A
         metrics=shop.findings.metrics,
         measures=measures,
     )
-
-
-def _table(grid: Grid, runs: list[tuple[Cell, Run]], task: str) -> Table:
-    """A row that several seeds scored counts once, with its mean."""
-    scores: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for cell, run in runs:
-        for measure, rows in run.measures.items():
-            for row, value in rows.items():
-                scores[cell.name, measure][row].append(value)
-    means = {key: {row: fmean(values) for row, values in rows.items()} for key, rows in scores.items()}
-    lines = []
-    for cell in grid.cells:
-        first = next(other for other in grid.cells if other.series == cell.series)
-        baseline = grid.cells[0] if first is cell else first
-        own = [run for other, run in runs if other is cell]
-        for at, measure in enumerate(own[0].measures):
-            values = np.array(list(means[cell.name, measure].values()))
-            line = Line(series=cell.series, point=cell.point, value=values.mean(), rows=len(values))
-            if grid.judges_rationales:
-                line.point, line.paper = measure, TABLE_11[task][at] if task in TABLE_11 else None
-            else:
-                line.paper = cell.paper.get(task)
-                line.tokens = fmean(run.metrics.prompt_tokens / run.metrics.rows for run in own if run.metrics)
-            if measure == "perplexity":
-                half = metrics.Z * values.std() / len(values) ** 0.5
-                line.interval, line.percent = (line.value - half, line.value + half), False
-            else:
-                line.interval = metrics.wilson_interval(values.sum(), len(values))
-            ours, theirs = means[cell.name, measure], means[baseline.name, measure]
-            if baseline is not cell and (shared := [row for row in ours if row in theirs]):
-                gain, error = metrics.paired_difference(*(np.array([s[row] for row in shared]) for s in (ours, theirs)))
-                line.baseline, line.gain = baseline.name, (gain, metrics.Z * error)
-            lines.append(line)
-    seeds = len({run.seed for _, run in runs})
-    return Table(title=grid.title, method=f"{runs[-1][1].program}; {seeds} seeds", lines=lines)

@@ -10,7 +10,7 @@ from scipy.special import expit
 from carp.calibration import Calibration, folds
 from carp.compiler.order import open_workshop, take
 from carp.data import Value, fold
-from carp.data.sources import Columns, Source, labelled_records
+from carp.data.sources import Columns, Source, is_missing, labelled_records
 from carp.data.writers import output_format, write_table
 from carp.errors import CarpError
 from carp.jobs.results import free_name
@@ -51,8 +51,7 @@ def audit(
         output_format(out)
         check_new_file(Path(out), overwrite)
     table, column = labelled_records(source, Columns.named(text_column, label_column))
-    usable = [(n, text, record[column]) for n, text, record in table if text and record.get(column) not in (None, "")]
-    usable = [row for row in usable if fold(row[2])]
+    usable = [(n, text, record[column]) for n, text, record in table if text and not is_missing(record.get(column))]
     shop = open_workshop(*take({"train": [row[1:] for row in usable], "encoder": encoder, "program": "encoder"}))
     if shop.question.multi_label:
         raise CarpError("The audit takes one label for each row.")

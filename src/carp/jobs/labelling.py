@@ -143,7 +143,8 @@ def _check_output(out: Path, kind: str, journal: Journal, overwrite: bool, retry
         journal.forget()
     if not out.exists() or (out.is_dir() and kind == FOLDERS and not any(out.iterdir())):
         return
-    ours = (retry_errors or not journal.fact("finished")) and journal.fact("output") == contents_digest(out)
+    written = journal.fact("output") if retry_errors or not journal.fact("finished") else None
+    ours = written is not None and written == contents_digest(out)
     if not ours and (out.is_dir() or not overwrite):
         raise CarpError(f"{out} already exists. Choose another --out, or pass --overwrite to replace a file.")
 

@@ -44,7 +44,7 @@ class MaskedLM:
     @functools.cached_property
     def model(self) -> Any:
         return hardware.for_inference(
-            lambda: pretrained("AutoModelForMaskedLM", self.name, "--masked-lm"), lambda _: False
+            lambda: pretrained("AutoModelForMaskedLM", self.name, "--masked-lm"), lambda _: None
         )
 
     def fillers(

@@ -92,7 +92,10 @@ class LocalEngine:
     def _model(self) -> Any:
         note(f"Loading {self.name}")
         kind = "AutoModelForSeq2SeqLM" if self.config.is_encoder_decoder else "AutoModelForCausalLM"
-        return hardware.for_inference(lambda: pretrained(kind, self.name), PackedRuntime.suits)
+        return hardware.for_inference(
+            lambda: pretrained(kind, self.name),
+            lambda model: hardware.decoder_layer() if PackedRuntime.suits(model) else None,
+        )
 
     @functools.cached_property
     def _runtime(self) -> Runtime:

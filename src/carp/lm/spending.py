@@ -1,5 +1,6 @@
 """What requests cost: a running count, and a hard cap that counts the requests in flight."""
 
+import functools
 import re
 import threading
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ class Price:
     completion: float
 
     @classmethod
+    @functools.cache
     def listed(cls, model: str) -> "Price | None":
         """From the list that ships with DSPy. A model in this process is free."""
         provider, _, name = model.partition("/")
