@@ -104,7 +104,7 @@ def main() -> None:
     args = parser.parse_args()
     real = [row.text for row in load_task(Inputs(task="banking77", data_dir=args.data_dir)).train]
     np.random.default_rng(0).shuffle(real)
-    texts = [f"{real[at % len(real)]} {at // len(real)}" for at in range(max(5000, *args.rows, *args.job))]
+    texts = [f"{real[at % len(real)]} {at // len(real)}" for at in range(max([5000, *args.rows, *args.job]))]
     with tempfile.TemporaryDirectory() as scratch:
         for size in args.job:
             job(args.program, texts[:size], Path(scratch))

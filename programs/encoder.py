@@ -15,12 +15,14 @@ SETTLED = 0.95
 """The confidence above which part of a long text is enough."""
 
 
-def neighbour_vote(rows: Index, vectors: np.ndarray, labels: int) -> np.ndarray:
-    """The log of each label's share among a vector's nearest rows, smoothed by one row's worth."""
+def neighbour_vote(rows: Index, vectors: np.ndarray, labels: int, places: np.ndarray | None = None) -> np.ndarray:
+    """The log of each label's share among a vector's nearest rows, smoothed by one row's worth.
+
+    `places` saves the search for those rows.
+    """
+    places = rows.search(vectors, NEIGHBOURS)[1] if places is None else places
     votes = np.full((len(vectors), labels), 1 / labels)
-    if len(rows):
-        _, places = rows.search(vectors, NEIGHBOURS)
-        np.add.at(votes, (np.arange(len(vectors))[:, None], rows.labels[places]), 1)
+    np.add.at(votes, (np.arange(len(vectors))[:, None], rows.labels[places]), 1)
     return np.log(votes / votes.sum(1, keepdims=True))
 
 
@@ -35,12 +37,12 @@ class EncoderClassifier(Classifier):
         self.ngrams: Ngrams | None = None
         self.calibration: Calibration | None = None
 
-    def sources(self, texts: Sequence[str], vectors: np.ndarray) -> list[np.ndarray]:
-        neighbours = neighbour_vote(self.retriever.rows, vectors, len(self.question.labels))
+    def sources(self, texts: Sequence[str], vectors: np.ndarray, places: np.ndarray | None = None) -> list[np.ndarray]:
+        neighbours = neighbour_vote(self.retriever.rows, vectors, len(self.question.labels), places)
         return [self.head(vectors), neighbours, *([self.ngrams(texts)] if self.ngrams else [])]
 
-    def scores(self, texts: Sequence[str], vectors: np.ndarray) -> np.ndarray:
-        return self.calibration(*self.sources(texts, vectors)) if self.calibration else self.head(vectors)
+    def scores(self, texts: Sequence[str], vectors: np.ndarray, places: np.ndarray | None = None) -> np.ndarray:
+        return self.calibration(*self.sources(texts, vectors, places)) if self.calibration else self.head(vectors)
 
     def clues(self, text: str, label: int) -> list[str]:
         return self.lexicon.clues(first_words(text, self.encoder.max_tokens), label)
@@ -50,15 +52,19 @@ class EncoderClassifier(Classifier):
         most, capacity = self.encoder.max_tokens, self.encoder.capacity
         ids = self.encoder.tokenize(texts)
         vectors = self.encoder.embed_tokens(ids, title)
-        scores, limits = self.scores(texts, vectors), np.full(len(texts), most)
+        similarities, places = self.retriever.rows.search(vectors, NEIGHBOURS)
+        scores, limits = self.scores(texts, vectors, places), np.full(len(texts), most)
         unsure = np.flatnonzero(scores.max(1) < np.log(SETTLED)).tolist()
         if most < capacity and (again := [at for at in unsure if len(ids[at]) == most]):
             for at, tokens in zip(again, self.encoder.tokenize([texts[at] for at in again], capacity), strict=True):
                 ids[at], limits[at] = tokens, capacity
             vectors[again] = self.encoder.embed_tokens([ids[at] for at in again])
-            scores[again] = self.scores([texts[at] for at in again], vectors[again])
+            similarities[again], places[again] = self.retriever.rows.search(vectors[again], NEIGHBOURS)
+            scores[again] = self.scores([texts[at] for at in again], vectors[again], places[again])
         verdicts = []
-        for at, nearest in enumerate(self.retriever.rows.nearest(vectors, PRECEDENTS)):
+        for at, nearest in enumerate(
+            self.retriever.rows.neighbours(similarities[:, :PRECEDENTS], places[:, :PRECEDENTS])
+        ):
             verdict = Verdict("encoder", scores[at], "encoder", self.calibration is not None, precedents=nearest)
             verdict.clues = self.clues(texts[at], verdict.label)
             verdict.details += [f"the text was cut to {limits[at]} tokens for the encoder"] * (

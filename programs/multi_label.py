@@ -16,7 +16,7 @@ class MultiLabel(EncoderClassifier):
         super().__init__(question, retriever, head, lexicon)
         self.thresholds = [0.5] * len(question.labels)
 
-    def scores(self, texts: Sequence[str], vectors: np.ndarray) -> np.ndarray:
+    def scores(self, texts: Sequence[str], vectors: np.ndarray, places: np.ndarray | None = None) -> np.ndarray:
         return log_expit(self.head.logits(vectors))
 
     def begin(self, texts: Sequence[str], title: str | None = None) -> list[Verdict]:

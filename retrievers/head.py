@@ -27,7 +27,8 @@ class Head:
         return log_softmax(self.logits(vectors), axis=-1)
 
     def logits(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors @ self.weight.T + self.bias
+        # After a product in numpy, its BLAS threads would spin on the cores that the encoder needs next.
+        return (torch.tensor(vectors).float() @ torch.tensor(self.weight).float().T).numpy() + self.bias
 
     @classmethod
     def fit(cls, vectors: np.ndarray, targets: np.ndarray, ridge: float = RIDGE, independent: bool = False) -> "Head":

@@ -21,6 +21,8 @@ import faiss
 
 MOST_EXACT = 50_000
 
+faiss.cvar.distance_compute_blas_threshold = 2048  # queries times width; its own scans one query at a time
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
@@ -88,15 +90,17 @@ class Index:
 
     def search(self, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The similarities and places of each vector's `k` nearest examples, nearest first."""
+        if not (k and self.examples):
+            return np.zeros((len(vectors), 0)), np.zeros((len(vectors), 0), int)
         return search(self._faiss, vectors, k)
 
     def nearest(self, vectors: np.ndarray, k: int) -> list[list[Neighbour]]:
-        if not k or not self.examples:
-            return [[] for _ in vectors]
-        similarities, places = (part.tolist() for part in self.search(vectors, k))
+        return self.neighbours(*self.search(vectors, k))
+
+    def neighbours(self, similarities: np.ndarray, places: np.ndarray) -> list[list[Neighbour]]:
         return [
             [Neighbour(self.examples[at], similarity) for similarity, at in zip(*row, strict=True)]
-            for row in zip(similarities, places, strict=True)
+            for row in zip(similarities.tolist(), places.tolist(), strict=True)
         ]
 
     def demos(self, texts: Sequence[str], vectors: np.ndarray, k: int) -> list[list[Example]]:

@@ -12,14 +12,19 @@ CHARACTERS_PER_TOKEN = 20
 
 
 def batches_by_length(ids: Sequence[Sequence[int]]) -> Iterator[list[int]]:
-    """Places in `ids`, longest first, in batches of about the same number of tokens."""
+    """Places in `ids`, longest first. A batch ends when it is full, or before it wastes too much on padding."""
     tokens = 1024 if hardware.device().type == "cpu" else 16384
-    order = sorted(range(len(ids)), key=lambda at: -len(ids[at]))
-    start = 0
-    while start < len(order):
-        size = max(1, tokens // max(1, len(ids[order[start]])))
-        yield order[start : start + size]
-        start += size
+    batch: list[int] = []
+    padding = 0
+    for at in sorted(range(len(ids)), key=lambda at: -len(ids[at])):
+        width = len(ids[batch[0] if batch else at])
+        padding += width - len(ids[at])
+        if batch and ((len(batch) + 1) * width > tokens or padding > tokens // 12):
+            yield batch
+            batch, padding = [], 0
+        batch.append(at)
+    if batch:
+        yield batch
 
 
 def in_halves_if_needed(work: Callable[[list[int]], None], batch: list[int]) -> None:

@@ -25,7 +25,7 @@ class Calibration(BaseModel):
 
     def __call__(self, *sources: np.ndarray) -> np.ndarray:
         """Log-probabilities, from one array of scores for each weight."""
-        logits = np.tensordot(self.weights, _finite(sources), 1) + (self.bias or 0.0)
+        logits = np.einsum("s,s...->...", self.weights, _finite(sources)) + (self.bias or 0.0)
         return log_softmax(np.where(np.isfinite(sources).all(0), logits, -np.inf), axis=-1)
 
     @classmethod

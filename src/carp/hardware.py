@@ -66,6 +66,12 @@ def _rotated(x: Tensor) -> tuple[Tensor, Tensor]:
     return rows.float(), rows.abs().amax(1, keepdim=True).float().clamp_(min=1e-12)
 
 
+def _in_usual_number(rows: Tensor) -> Tensor:
+    """oneDNN compiles and keeps a kernel for each number of rows, so only a few numbers are used."""
+    spare = -len(rows) % (1 if len(rows) < 16 else 4 if len(rows) < 64 else 16)
+    return pad(rows, (0, 0, 0, spare)) if spare else rows
+
+
 class Int8Linear(nn.Module):
     """A linear layer in 8-bit integers, with one scale for each output and one for each token.
 
@@ -84,10 +90,8 @@ class Int8Linear(nn.Module):
         self.bias = None if linear.bias is None else linear.bias.detach().to(float_type(), copy=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        # oneDNN compiles and keeps a kernel for each number of rows, so only a few numbers are used.
         rows = x.reshape(-1, x.shape[-1])
-        spare = -len(rows) % (1 if len(rows) < 16 else 4 if len(rows) < 64 else 16)
-        parts = [self._multiply(part) for part in (pad(rows, (0, 0, 0, spare)) if spare else rows).split(ROWS)]
+        parts = [self._multiply(part) for part in _in_usual_number(rows).split(ROWS)]
         return (torch.cat(parts) if len(parts) > 1 else parts[0])[: len(rows)].view(*x.shape[:-1], -1)
 
     def _multiply(self, x: Tensor) -> Tensor:
@@ -108,7 +112,9 @@ class PackedLinear(nn.Module):
         self.bias = None if linear.bias is None else linear.bias.detach().to(float_type(), copy=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+        rows = x.reshape(-1, x.shape[-1])
+        y = torch.ops.mkldnn._linear_pointwise(_in_usual_number(rows), self.packed, self.bias, "none", [], "")
+        return y[: len(rows)].view(*x.shape[:-1], -1)
 
 
 Layer = Callable[[nn.Linear], nn.Module] | None

@@ -61,7 +61,7 @@ class Panel:
         direct, before = teachers.direct_program(self.shop), self.beliefs
         if direct.shortlists and local_engine(self.shop.asker.lm(direct.classify)):
             # A shortlist is the encoder's own view, so any LM that picks from one would pass the trial.
-            self.shop.note("With this many labels and no gold one, a local LM cannot be judged, so it taught nothing.")
+            self.shop.note("With this many labels, a local LM cannot be judged as a teacher, so it taught nothing.")
             return False
 
         def ask(places: np.ndarray, title: str) -> None:

@@ -12,11 +12,13 @@ from carp.compiler.held_out import HeldOut
 from carp.compiler.program import Program
 from carp.compiler.workshop import Workshop
 from carp.data import Row, sample
+from carp.lm import LOCAL, Meter
 from carp.programs import ConceptZeroShot
 from carp.report import Case
 
 SHOWN = 8
 MAPPED = 160
+REHEARSED = 200
 
 
 def record_score(program: Program, shop: Workshop, held: HeldOut, seconds: float) -> None:
@@ -43,6 +45,9 @@ def record_score(program: Program, shop: Workshop, held: HeldOut, seconds: float
             (str(row.label), str(p.label) if p.status == "ok" else f"({p.status})") for row, p in shop.scored
         )
         findings.confusion = sorted((*pair, count) for pair, count in pairs.items())
+    asked = sample([(row.text, p.prompt_tokens) for row, p in shop.scored if p.prompt_tokens], REHEARSED, seed=0)
+    if asked and not program.lm_name.startswith(LOCAL):
+        findings.token_ratio = {program.lm_name: _token_ratio(program, dict(asked))}
     if concepts := program.part(ConceptZeroShot):
         findings.keyword_map = _keyword_map(concepts, cases)
     findings.examples = _best_first(cases)[:SHOWN]
@@ -50,6 +55,13 @@ def record_score(program: Program, shop: Workshop, held: HeldOut, seconds: float
         case for case in cases if case.prediction["label"] != case.gold and case.prediction["status"] != "abstained"
     ]
     findings.errors = sorted(wrong, key=lambda case: -(case.prediction["confidence"] or 0))[:SHOWN]
+
+
+def _token_ratio(program: Program, used: dict[str, int]) -> float:
+    with Meter(rehearsal=True).running():
+        pairs = [(real, p.prompt_tokens) for real, p in zip(used.values(), program.predict(used), strict=True)]
+    expected = sum(rehearsed for _, rehearsed in pairs)
+    return sum(real for real, rehearsed in pairs if rehearsed) / expected if expected else 1.0
 
 
 def _keyword_map(program: ConceptZeroShot, cases: list[Case]) -> list[tuple[str, str, float, float]]:

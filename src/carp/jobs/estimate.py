@@ -50,5 +50,8 @@ def estimate_labelling(
             cost.add(rehearse(program.explainer.asker, partial(finish, rows, 1), trial))
     total = Cost()
     total.add(cost, len(keys) / max(sampled, 1))
+    ratio = program.findings.token_ratio.get(program.lm_name, 1.0)
+    total.usage.prompt_tokens *= ratio
+    total.usage.completion_tokens *= ratio
     basis = f"{len(keys):,} distinct texts, from a sample of {sampled:,}"
     return total.estimate(basis, program.lm_name, price)

@@ -36,7 +36,7 @@ class Tally:
         for title, counts in {"Labels": self.labels, "Decided by": self.decided_by}.items():
             lines.append(f"  {title:<10} " + ", ".join(f"{name} {count:,}" for name, count in counts.most_common()))
         lines += [f"  Spent      ${self.dollars or 0:,.4f}"] * bool(self.dollars)
-        lines += [f"{self.failed:,} rows failed. To ask about those alone again, add --retry-errors."] * bool(
+        lines += [f"Failed rows: {self.failed:,}. To ask about those alone again, add --retry-errors."] * bool(
             self.failed
         )
         return "\n".join(lines)

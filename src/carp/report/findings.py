@@ -102,6 +102,8 @@ class Findings(BaseModel):
     errors: list[Case] = []
     seconds: float = 0.0
     dollars: float | None = None
+    token_ratio: dict[str, float] = {}
+    """For an API model, the tokens that the scored rows took over those that a dry run expected of them."""
     confusion: list[tuple[str, str, int]] = []
     """A gold label, a predicted one, and their rows."""
     reliability: list[tuple[float, float, int]] = []

@@ -1,6 +1,7 @@
 """The server's routes, its limits, and who may call it."""
 
 import asyncio
+import gc
 import hmac
 import ipaddress
 import socket
@@ -10,10 +11,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import uvicorn
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse
-from pydantic import BaseModel, ConfigDict, Field
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import FileResponse
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
@@ -71,7 +71,7 @@ def create_app(program: Program, token: str | None = None, meter: Meter | None =
         yield
         await asyncio.to_thread(batcher.close)
 
-    async def admitted(request: Request) -> None:
+    def admit(request: Request) -> None:
         headers = request.headers
         if token and not hmac.compare_digest(headers.get("authorization", "").encode(), f"Bearer {token}".encode()):
             raise HTTPException(401, "Send the token as Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"})
@@ -88,16 +88,17 @@ def create_app(program: Program, token: str | None = None, meter: Meter | None =
     app = FastAPI(title="CARP", summary=program.findings.task, docs_url=None, redoc_url=None, lifespan=lifespan)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MOST_BYTES)
 
-    @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
-        """FastAPI's own answer would repeat the whole body."""
-        return JSONResponse({"detail": [{"loc": e["loc"], "msg": e["msg"]} for e in error.errors()[:5]]}, 422)
+    schema = {"requestBody": {"required": True, "content": {"application/json": {"schema": Texts.model_json_schema()}}}}
 
-    @app.post("/predict", response_model=Predictions, dependencies=[Depends(admitted)])
-    async def predict(body: Texts) -> Response:
+    @app.post("/predict", response_model=Predictions, openapi_extra=schema)
+    async def predict(request: Request) -> Response:
         """A prediction for each text, in order."""
+        admit(request)  # before the body is read
         try:
+            body = Texts.model_validate_json(await request.body())
             predictions = await asyncio.wrap_future(batcher.submit(body.texts, body.explain))
+        except ValidationError as error:
+            raise HTTPException(422, [{"loc": e["loc"], "msg": e["msg"]} for e in error.errors()[:5]]) from None
         except Busy:
             raise HTTPException(503, "Too many rows are waiting. Try again soon.", {"Retry-After": "1"}) from None
         except CarpError as error:
@@ -139,10 +140,11 @@ def serve(
     meter = Meter.for_model(program.lm_name, max_cost, price)
     if program.asks_lm:
         meter.price(program.get_lm().model)
-    program.begin(["Loads the encoder."])
+    app = create_app(program, token, meter)
+    gc.freeze()  # or every collection walks through all that torch and transformers have imported
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family, backlog=2048) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         note(f"Serving on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         with suppress(KeyboardInterrupt):
-            uvicorn.Server(uvicorn.Config(create_app(program, token, meter), log_level="warning")).run([listener])
+            uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -2,6 +2,7 @@
 
 import contextvars
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
@@ -18,6 +19,8 @@ from carp.programs import Pending, Verdict
 from carp.programs.base import EMPTY
 
 BATCH = 256
+LINGER = 0.002
+"""Seconds. Taking requests in and encoding them both need the interpreter, so they go faster in turns."""
 LANE_ROWS = 10_000
 LANE_CHARACTERS = 100_000_000
 """What may wait for the encoder, and as much again for the LM."""
@@ -60,8 +63,11 @@ class Batcher:
     def __init__(self, program: Program, meter: Meter) -> None:
         self.program, self.meter = program, meter
         self.encoder_lane, self.lm_lane = Lane(), Lane()
+        self._crowded = False
         self._waiting: deque[Request] = deque()
         self._encoder, self._lm = ThreadPoolExecutor(1), ThreadPoolExecutor(program.threads)
+        # In its own thread: OpenMP slows down once a second thread has started workers of its own.
+        self._encoder.submit(program.begin, ["Loads the encoder."]).result()
 
     def submit(self, texts: list[str], explain: bool) -> Future[list[dict[str, Any]]]:
         request = Request([as_text(text).strip() for text in texts], explain)
@@ -76,12 +82,19 @@ class Batcher:
         self._lm.shutdown()
 
     def _batch(self) -> None:
-        """Whatever gathered while the last batch ran."""
+        """Whatever gathered while the last batch ran, and what follows it closely if that had company."""
+        seen = 0
+        while (self._crowded or len(self._waiting) > 1) and seen < len(self._waiting) < BATCH:
+            seen = len(self._waiting)
+            time.sleep(LINGER)
         requests: list[Request] = []
         texts: list[str] = []
         while self._waiting and len(texts) < BATCH:
             requests.append(self._waiting.popleft())
             texts += requests[-1].distinct
+        if not requests:
+            return
+        self._crowded = len(requests) > 1
         try:
             with self.meter.running(), dspy.context(disable_history=True, trace=None):
                 rows = iter(self.program.begin(texts) if texts else ())
