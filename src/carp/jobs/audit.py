@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.special import expit
 
 from carp.calibration import Calibration, folds
 from carp.compiler.order import open_workshop, take
@@ -21,8 +20,6 @@ from carp.storage import check_new_file
 
 RIDGE = 1.0
 """Firmer than usual, since some labels are wrong."""
-DOUBTED = 0.8
-"""Rows above this suspicion teach nothing in the second round."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class Suspect:
     text: str
     label: Value
     suspicion: float
-    """The likeliest other label's probability, as a share of that and the given label's."""
+    """The probability of any other label."""
     suggested: Value
     clues: list[str]
     precedents: list[str]
@@ -57,11 +54,9 @@ def audit(
         raise CarpError("The audit takes one label for each row.")
     values, model = shop.question.labels.values, shop.pretrained(shop.settings.sentence_encoder)
     index = shop.index(shop.task.train, model)
-    margins = np.zeros(len(index))
-    for _ in range(2):
-        scores = _out_of_fold(index, len(values), trusted=expit(margins) < DOUBTED)
-        given = np.arange(len(values)) == index.labels[:, None]
-        margins = np.where(given, -np.inf, scores).max(1) - scores[given]
+    given = np.arange(len(values)) == index.labels[:, None]
+    scores = _out_of_fold(index, len(values))
+    suspicion = -np.expm1(scores[given])
 
     head = Head.fit(index.vectors, given.astype(float), RIDGE)
     lexicon = Lexicon.weigh((example.text for example in index.examples), model, head)
@@ -74,7 +69,7 @@ def audit(
                 usable[at][0],
                 example.text,
                 values[example.label],
-                round(float(expit(margins[at])), 5),
+                round(float(suspicion[at]), 6),
                 values[best],
                 lexicon.clues(example.text[:2000], best),
                 [f"[{values[other.label]}] {other.text[:200]}" for other in others],
@@ -93,13 +88,13 @@ def audit(
     return suspects
 
 
-def _out_of_fold(index: Index, labels: int, trusted: np.ndarray) -> np.ndarray:
+def _out_of_fold(index: Index, labels: int) -> np.ndarray:
     """Log-probabilities from a head, the neighbours and word counts. A text's copies share its fold."""
     texts, vectors = [example.text for example in index.examples], index.vectors
     _, first, copy_of = np.unique(np.array(list(map(fold, texts)), object), return_index=True, return_inverse=True)
     sources = np.zeros((3, len(texts), labels))
     for learnt, scored in track(folds(index.labels[first].tolist()), "Cross-fitting", "fold"):
-        learnt, scored = np.flatnonzero(learnt[copy_of] & trusted), np.flatnonzero(scored[copy_of])
+        learnt, scored = np.flatnonzero(learnt[copy_of]), np.flatnonzero(scored[copy_of])
         if not len(learnt):
             continue
         targets = index.labels[learnt]
@@ -107,4 +102,4 @@ def _out_of_fold(index: Index, labels: int, trusted: np.ndarray) -> np.ndarray:
         sources[1, scored] = neighbour_vote(index.subset(learnt.tolist()), vectors[scored], labels)
         if ngrams := Ngrams.fit([texts[at] for at in learnt], targets.tolist(), labels):
             sources[2, scored] = ngrams([texts[at] for at in scored])
-    return Calibration.fit(list(sources[:, trusted]), index.labels[trusted].tolist())(*sources)
+    return Calibration.fit(list(sources), index.labels.tolist())(*sources)
