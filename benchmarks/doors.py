@@ -12,10 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import aiohttp
+import dspy
 import numpy as np
+from pydantic_core import from_json
 from race import seconds
 
 import carp
@@ -33,7 +36,7 @@ async def post(url: str, batches: list[list[str]], clients: int) -> tuple[list[s
         for at in places:
             started = time.perf_counter()
             async with session.post(url, json={"texts": batches[at]}, raise_for_status=True) as reply:
-                labels[at] = [prediction["label"] for prediction in (await reply.json())["predictions"]]
+                labels[at] = [prediction["label"] for prediction in from_json(await reply.read())["predictions"]]
             waits.append(time.perf_counter() - started)
 
     async with aiohttp.ClientSession() as session:
@@ -41,8 +44,21 @@ async def post(url: str, batches: list[list[str]], clients: int) -> tuple[list[s
     return list(itertools.chain(*labels)), waits
 
 
+class Pipeline(dspy.Module):
+    """A user's own module around a program."""
+
+    def __init__(self, program: carp.Program) -> None:
+        super().__init__()
+        self.classify = program
+
+    def forward(self, texts: list[str]) -> dspy.Prediction:
+        predictions = self.classify.predict(texts) if len(texts) > 1 else [self.classify(text=texts[0])]
+        return dspy.Prediction(labels=[prediction.label for prediction in predictions])
+
+
 def doors(folder: str, texts: list[str], sizes: list[int], scratch: Path) -> None:
     program, estimator = carp.load(folder), carp.CarpClassifier()
+    pipeline = Pipeline(program)
     estimator.program_, estimator.indicators_ = program, False
     estimator.classes_ = np.array(program.question.labels.values)
     with subprocess.Popen(
@@ -52,6 +68,7 @@ def doors(folder: str, texts: list[str], sizes: list[int], scratch: Path) -> Non
         sides = {
             "API": program.predict,
             "scikit-learn": estimator.predict,
+            "DSPy": lambda own: pipeline(texts=own),
             "server": lambda own: asyncio.run(post(url, [own[at : at + 2000] for at in range(0, len(own), 2000)], 2)),
             "file job": lambda own: carp.label_file(program, scratch / "in.csv", scratch / "out.csv", overwrite=True),
         }
@@ -59,9 +76,13 @@ def doors(folder: str, texts: list[str], sizes: list[int], scratch: Path) -> Non
         for size in sizes:
             own = texts[:size]
             write_table(scratch / "in.csv", [{"text": text} for text in own])
-            rounds = [[seconds(lambda: side(own)) for side in sides.values()] for _ in range(1 if size > 5000 else 5)]  # noqa: B023
+            rounds = [[seconds(partial(side, own)) for side in sides.values()] for _ in range(1 if size > 5000 else 5)]
             api, *others = np.median(rounds, axis=0)
             print(f"| {size:,} | {api:.3f} s | " + " | ".join(f"{t / api - 1:+.0%}" for t in others) + " |", flush=True)
+
+        calls = (lambda text: program.predict([text]), lambda text: pipeline(texts=[text]))
+        api, door = np.sum([[seconds(partial(call, text)) for call in calls] for text in texts[:1000]], axis=0)
+        print(f"1,000 texts, one a call: the API {api:.1f} s, DSPy {door / api - 1:+.0%}")
 
         own = texts[:5000]
         started = time.perf_counter()

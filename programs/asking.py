@@ -11,6 +11,7 @@ from carp.data import Labels
 from carp.errors import CarpError
 from carp.lm import PlainAdapter, Run, Throttle, connect, disarm, server_of
 from carp.settings import Settings
+from carp.shared import Shared
 
 ROUND = "carp_round"
 """A key for `dspy.context`. Each value draws new samples, where the cache would replay an invalid answer."""
@@ -19,11 +20,11 @@ _connecting = threading.Lock()
 
 
 @dataclass
-class Asker:
+class Asker(Shared):
     """The LM that a program was compiled with. It answers unless `set_lm` bound another to the predictor.
 
-    It is never DSPy's global LM, so a user's `dspy.configure` cannot send texts anywhere. It is shared, never
-    copied, and stays out of DSPy's saved state.
+    It is never DSPy's global LM, so a user's `dspy.configure` cannot send texts anywhere. It stays out of
+    DSPy's saved state.
     """
 
     labels: Labels
@@ -47,9 +48,6 @@ class Asker:
         if isinstance(lm, dspy.BaseLM):
             return cls(labels, settings, lm)
         return cls(labels, settings, connect(settings.lm, api_base) if api_base else None)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Asker":
-        return self
 
     def lm(self, predictor: dspy.Predict) -> dspy.BaseLM:
         with _connecting:
@@ -86,7 +84,7 @@ class Asker:
             "votes": among,
             "temperature": temperature,
             "max_tokens": settings.max_tokens,
-            "seed": (settings.seed, retry, dspy.settings.get(ROUND, 0)),
+            "seed": (settings.seed if temperature else 0, retry, dspy.settings.get(ROUND, 0)),
         }
         inputs = {name: disarm(value) for name, value in inputs.items()}  # optimisers put traces into their prompts
         with dspy.context(adapter=adapter):

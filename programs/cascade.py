@@ -33,8 +33,9 @@ class Cascade(Classifier):
         if unsure := [at for at, verdict in enumerate(verdicts) if verdict.confidence < self.routing.gate]:
             hints = np.array([verdicts[at].scores for at in unsure])
             for at, opinion in zip(unsure, self.prompted.consult([texts[at] for at in unsure], hints), strict=True):
-                fused = then(opinion, partial(self._fuse, texts[at], verdicts[at]))
-                rows[at] = self.prompted.explained(texts[at], fused)
+                rows[at] = then(opinion, partial(self._fuse, texts[at], verdicts[at]))
+                if self.prompted.explainer:
+                    rows[at] = self.prompted.explainer.explained(texts[at], rows[at])
         return rows
 
     def _fuse(self, text: str, verdict: Verdict, opinion: Verdict) -> Verdict:

@@ -1,12 +1,13 @@
 """Clues and then reasoning for a text whose label is known (section 4.2.1 of the CARP paper)."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import dspy
 
 from carp.data import Question
 from carp.programs.asking import Asker
-from carp.programs.base import Pending, Verdict
+from carp.programs.base import Pending, Verdict, then
 from carp.programs.evidence import backs, quotations, whole_sentences
 from carp.signatures import WORKED_EXAMPLES, FindClues, GiveReasoning, specialise
 
@@ -60,11 +61,14 @@ class Explainer(dspy.Module):
                 rationale.faults.append("argued for another label")
         return rationale
 
-    def complete(self, text: str, verdict: Verdict) -> Pending:
-        """If a verdict has a label and no reasoning, write clues and reasoning for it, and mark them so.
+    def explained(self, text: str, row: Pending) -> Pending:
+        """If a row gets a label and no reasoning, write clues and reasoning for it, and mark them so.
 
         Of several labels, the likeliest is explained.
         """
+        return then(row, partial(self._complete, text))
+
+    def _complete(self, text: str, verdict: Verdict) -> Pending:
         scores = verdict.scores
         if scores is None or verdict.chosen == [] or verdict.reasoning or UNEXPLAINED in verdict.details:
             return verdict

@@ -16,7 +16,7 @@ from carp.data import Question
 from carp.data.task import first_words
 from carp.lm import Run, identity, local_engine
 from carp.programs.asking import Asker
-from carp.programs.base import PRECEDENTS, Classifier, Pending, Verdict, finish, then
+from carp.programs.base import PRECEDENTS, Classifier, Pending, Verdict, finish
 from carp.programs.evidence import backs, quotations, whole_sentences
 from carp.programs.explainer import Explainer
 from carp.programs.voting import vote, votes_wanted
@@ -82,11 +82,8 @@ class Prompted(Classifier):
         return digest(identity(self.asker.lm(predictor)), predictor.signature.instructions, len(predictor.demos))
 
     def begin(self, texts: Sequence[str], title: str | None = None) -> list[Pending]:
-        return list(map(self.explained, texts, self.consult(texts, None)))
-
-    def explained(self, text: str, row: Pending) -> Pending:
-        """The row with reasoning that backs its label, if this program reasons."""
-        return then(row, partial(self.explainer.complete, text)) if self.explainer else row
+        rows = self.consult(texts, None)
+        return list(map(self.explainer.explained, texts, rows)) if self.explainer else rows
 
     def consult(self, texts: Sequence[str], hints: np.ndarray | None) -> list[Pending]:
         """Verdicts with the runs' own reasoning alone. With many labels, scores in `hints` shortlist them."""
@@ -164,7 +161,7 @@ class Prompted(Classifier):
         )
 
     def _demos(self, source: Index, texts: Sequence[str], vectors: np.ndarray) -> list[list[Example]]:
-        if not (self.k and self.asker.settings.share_demos):
+        if not self.asker.settings.share_demos:
             return source.demos(texts, vectors, self.k)
         if not self._blocks or self._blocks.index is not source:
             self._blocks = Blocks.of(source, self.k)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from carp.data import fold
 from carp.retrievers.index import Example, Index
+from carp.shared import Shared
 
 FEWEST_DEMOS = 8
 """A shorter block saves too little."""
@@ -18,7 +18,7 @@ KEPT = 0.9
 
 
 @dataclass(frozen=True)
-class Blocks:
+class Blocks(Shared):
     """They follow from the index alone, so a text's demos never depend on its batch."""
 
     index: Index
@@ -27,17 +27,16 @@ class Blocks:
     means: np.ndarray
     """Each block's mean vector, and last that of all rows."""
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Blocks":
-        return self
-
     @classmethod
     def of(cls, index: Index, k: int) -> "Blocks":
         """Greedily, the neighbourhoods that serve most other rows, while one serves a twentieth of them."""
+        if k < FEWEST_DEMOS or len(index) < 8 * k:
+            return cls(index, np.zeros((0, k), int), index.vectors[:0])
         centres = index.vectors[:: max(1, len(index) // CANDIDATES)]
         places = index.search(centres, k)[1][:, ::-1]
         every = cls(index, places, np.vstack([index.vectors[places].mean(1), index.vectors.mean(0)]))
         unserved, chosen = every._closeness(centres) >= KEPT, list[int]()
-        while k >= FEWEST_DEMOS and len(index) >= 8 * k and len(chosen) < MOST_BLOCKS:
+        while len(chosen) < MOST_BLOCKS:
             best = int(unserved.sum(0).argmax())
             if unserved[:, best].sum() < len(centres) / 20:
                 break

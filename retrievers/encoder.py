@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from carp import hardware
-from carp.batching import CHARACTERS_PER_TOKEN, batches_by_length, in_halves_if_needed, padded
+from carp.batching import CHARACTERS_PER_TOKEN, padded, read_in_batches
 from carp.models import pretrained, quietly
-from carp.progress import bar
+from carp.shared import Shared
 
 
 class Reading(BaseModel):
@@ -39,15 +39,12 @@ class Reading(BaseModel):
         )
 
 
-class Encoder:
-    """Reads at most `max_tokens` tokens of a text. It is shared, never copied."""
+class Encoder(Shared):
+    """Reads at most `max_tokens` tokens of a text."""
 
     def __init__(self, weights: Any, tokenizer: Any, reading: Reading) -> None:
         self.weights, self.tokenizer, self.reading = weights, tokenizer, reading
         self._lock = threading.Lock()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Encoder":
-        return self
 
     @classmethod
     def load(cls, name: str, reading: Reading, **options: Any) -> "Encoder":
@@ -104,12 +101,9 @@ class Encoder:
     def embed_tokens(self, ids: Sequence[Sequence[int]], title: str | None = None) -> np.ndarray:
         model = self.model
         vectors = np.zeros((len(ids), model.config.hidden_size), np.float32)
-        with bar(title, len(ids)) as progress, torch.inference_mode():
 
-            def read(batch: list[int]) -> None:
-                vectors[batch] = self.run(model, [ids[at] for at in batch]).cpu().numpy()
-                progress.update(len(batch))
+        def read(batch: list[int]) -> None:
+            vectors[batch] = self.run(model, [ids[at] for at in batch]).cpu().numpy()
 
-            for batch in batches_by_length(ids):
-                in_halves_if_needed(read, batch)
+        read_in_batches(read, ids, title)
         return vectors

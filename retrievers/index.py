@@ -11,6 +11,7 @@ import numpy as np
 import torch  # noqa: F401 - its OpenMP runtime must load before that of FAISS
 
 from carp.data import fold
+from carp.shared import Shared
 
 if sys.platform == "darwin":
     # The wheels of torch and FAISS each bring an OpenMP runtime, and on macOS the second one aborts. Letting
@@ -64,16 +65,13 @@ def search(index: Any, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndar
     return np.where(lacking, similarities[:, :1], similarities), np.where(lacking, places[:, :1], places)
 
 
-class Index:
-    """Examples and their unit vectors. It is shared, never copied."""
+class Index(Shared):
+    """Examples and their unit vectors."""
 
     def __init__(self, examples: Sequence[Example], vectors: np.ndarray) -> None:
         self.examples = list(examples)
         self.labels = np.array([example.label for example in examples], dtype=int)
         self.vectors = np.asarray(vectors, dtype=np.float32)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Index":
-        return self
 
     def __len__(self) -> int:
         return len(self.examples)

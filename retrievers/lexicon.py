@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from carp.retrievers.encoder import Encoder
 from carp.retrievers.head import Head
+from carp.shared import Shared
 
 WORD = re.compile(r"[^\W\d_\u3040-\u9fff]{2,}(?:['’-][^\W\d_]+)*|[\u3040-\u9fff]{1,2}")
 MOST_WORDS = 4000
@@ -17,15 +17,12 @@ CLUES = 4
 
 
 @dataclass(frozen=True)
-class Lexicon:
+class Lexicon(Shared):
     """The commonest training words, weighed once so that a prediction need not run the encoder again."""
 
     words: dict[str, int]
     weights: np.ndarray
     """For each word and label, the word's logit above that of an average word."""
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Lexicon":
-        return self
 
     @classmethod
     def weigh(cls, texts: Iterable[str], encoder: Encoder, head: Head) -> "Lexicon":

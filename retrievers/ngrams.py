@@ -9,10 +9,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+
+from carp.shared import Shared
 
 TOKEN = re.compile(r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff]")
 CHARACTERS = 10_000
@@ -27,15 +28,12 @@ def terms_of(text: str) -> Counter[str]:
 
 
 @dataclass(frozen=True)
-class Ngrams:
+class Ngrams(Shared):
     terms: dict[str, int]
     rarity: np.ndarray
     """Each term's inverse document frequency."""
     weights: np.ndarray
     """For each term and label. The last row is the bias."""
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Ngrams":
-        return self
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """Each label's margin."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from carp import hardware
+from carp.progress import bar
 
 CHARACTERS_PER_TOKEN = 20
 """More than any real text has, so that a huge text can be cut before it is tokenised."""
@@ -36,6 +37,14 @@ def in_halves_if_needed(work: Callable[[list[int]], None], batch: list[int]) -> 
             raise
     for half in batch[: len(batch) // 2], batch[len(batch) // 2 :]:  # outside the handler, which holds the tensors
         in_halves_if_needed(work, half)
+
+
+def read_in_batches(read: Callable[[list[int]], None], ids: Sequence[Sequence[int]], title: str | None) -> None:
+    """Call `read` with the places of each batch."""
+    with bar(title, len(ids)) as progress, torch.inference_mode():
+        for batch in batches_by_length(ids):
+            in_halves_if_needed(read, batch)
+            progress.update(len(batch))
 
 
 def padded(ids: Sequence[Sequence[int]], pad: int) -> dict[str, Tensor]:

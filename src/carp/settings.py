@@ -12,6 +12,9 @@ RetrieverName = Literal["finetuned", "simcse", "random"]
 OptimizerName = Literal["gepa", "miprov2"]
 VoteName = Literal["majority", "weighted"]
 
+LOCAL = "local/"
+"""Starts the name of an LM that runs in this process."""
+
 
 class Training(BaseModel):
     """How the encoder is fine-tuned."""

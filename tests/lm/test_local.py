@@ -12,7 +12,8 @@ import carp
 from carp import hardware
 from carp.lm.decoding import is_quoting
 from carp.lm.local import LocalEngine
-from carp.lm.runtimes import EncoderDecoderRuntime, Feed, PackedRuntime, PlainRuntime, runtime_for
+from carp.lm.packed import HIDDEN, PackedRuntime, attend, attend_plainly
+from carp.lm.runtimes import EncoderDecoderRuntime, Feed, PlainRuntime
 
 RUNTIMES = {
     "llama": PackedRuntime,
@@ -27,16 +28,19 @@ RUNTIMES = {
 @torch.inference_mode()
 def test_shared_prompts_and_branches_give_the_models_own_logits(tiny, kind):
     auto = transformers.AutoModelForSeq2SeqLM if kind == "t5" else transformers.AutoModelForCausalLM
-    reference, runtime = auto.from_pretrained(tiny(kind)), runtime_for(auto.from_pretrained(tiny(kind)))
-    assert isinstance(runtime, RUNTIMES[kind])
+    reference, model = auto.from_pretrained(tiny(kind)), auto.from_pretrained(tiny(kind))
+    assert PackedRuntime.suits(model) == (RUNTIMES[kind] is PackedRuntime)
+    runtime = PackedRuntime(model, spare=15) if PackedRuntime.suits(model) else RUNTIMES[kind](model)
 
-    def expected(prompt, answer):
+    def expected(parts, answer):
+        prompt = sum(parts, ())
         if kind == "t5":
             return reference(torch.tensor([prompt]), decoder_input_ids=torch.tensor([[1, *answer]])).logits[0]
         return reference(torch.tensor([[*prompt, *answer]])).logits[0]
 
-    common = tuple(range(10, 22))
-    for prompts in ([(*common, 30, 31), (*common, 40), (50, 51, 52)], [common, (*common[:5], 60)]):
+    task, demos, others = tuple(range(10, 15)), tuple(range(15, 24)), tuple(range(70, 78))
+    first = [(task, demos, (30, 31)), ((50, 51, 52),), (task, others, (32,)), (task, demos, (40,)), (task, (41, 42))]
+    for prompts in (first, [(task, demos, (60, 61)), (task, others, (62,)), (demos, task, (63,))]):
         starts = [runtime.start(prompt, 0) for prompt in prompts]
         stems = runtime.advance([Feed(cursor, [*pending, 7]) for cursor, pending in starts])
         branches = [[100, 101], list(range(200, 270))]
@@ -45,6 +49,26 @@ def test_shared_prompts_and_branches_give_the_models_own_logits(tiny, kind):
             torch.testing.assert_close(logits, expected(prompt, [7])[-1:], atol=1e-4, rtol=1e-3)
             for branch in branches:
                 torch.testing.assert_close(next(steps)[1], expected(prompt, [7, *branch])[-2:], atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("masked", "causal"), [(False, False), (False, True), (True, True)])
+def test_attention_for_other_devices_agrees_with_the_cpus(masked, causal):
+    torch.manual_seed(0)
+    query, pairs = torch.randn(1, 6, 5, 8), torch.randn(2, 2, 5, 8)
+    mask = HIDDEN * (torch.rand(5, 5) > 0.5).fill_diagonal_(False) if masked else None
+    expected = attend(query, pairs, mask, causal, 0.3)
+    torch.testing.assert_close(attend_plainly(query, *pairs.split(1), mask, causal, 0.3), expected)
+
+
+def test_instructions_and_demos_are_read_once_for_all_texts(tiny):
+    engine, read = LocalEngine(tiny("llama"), ""), []
+    engine._model.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0].numel()))
+    demo = lm15.Message.user("INPUT: " + "a long demo " * 9), lm15.Message.assistant("LABEL: yes")
+    for messages in ([*demo, "INPUT: one"], [*demo, "INPUT: two"], ["INPUT: two"]):
+        messages[-1] = lm15.Message.user(messages[-1])
+        engine.complete(lm15.Request("m", tuple(messages), system="Do this. " * 9, config=lm15.Config(max_tokens=1)))
+    assert read[0] > 3 * read[1]
+    assert abs(read[1] - read[2]) <= 1
 
 
 @pytest.mark.parametrize("kind", RUNTIMES)

@@ -15,9 +15,9 @@ from carp.data import Inputs, Task, load_task
 from carp.data.language import other_language
 from carp.data.readers import open_text
 from carp.errors import CarpError, require
-from carp.lm import LOCAL, Meter, Price, connect
+from carp.lm import Meter, Price, connect
 from carp.programs import Asker
-from carp.settings import MULTILINGUAL, Settings, resolve
+from carp.settings import LOCAL, MULTILINGUAL, Settings, resolve
 
 UNFAMILIAR = 0.025
 """The share of in-scope rows that may abstain, where a task has rows that are out of scope."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import dspy
@@ -13,12 +12,11 @@ from carp.compiler.evaluation import evaluate
 from carp.data.assemble import respell, unknown_labels
 from carp.data.sources import Columns, Source, is_hub_id, labelled_rows
 from carp.errors import CarpError, first_line
-from carp.lm import LOCAL
 from carp.programs import Asker, Classifier, Explainer, Pending, Prompted, Verdict
 from carp.programs.base import then
 from carp.progress import note
 from carp.report import Findings, Metrics
-from carp.settings import checked
+from carp.settings import LOCAL, checked
 from carp.storage import digest
 
 
@@ -37,10 +35,7 @@ class Program(Classifier):
 
     def begin(self, texts: Sequence[str], title: str | None = None, explain: bool = False) -> list[Pending]:
         rows = [then(row, self.abstain) for row in self.classifier.begin(texts, title)]
-        return list(map(self.explained, texts, rows)) if explain else rows
-
-    def explained(self, text: str, row: Pending) -> Pending:
-        return then(row, partial(self.explainer.complete, text))
+        return list(map(self.explainer.explained, texts, rows)) if explain else rows
 
     def abstain(self, verdict: Verdict) -> Verdict:
         if verdict.scores is not None and (reason := self.abstention.reason(verdict.confidence, verdict.similarity)):

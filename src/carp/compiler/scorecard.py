@@ -12,9 +12,10 @@ from carp.compiler.held_out import HeldOut
 from carp.compiler.program import Program
 from carp.compiler.workshop import Workshop
 from carp.data import Row, sample
-from carp.lm import LOCAL, Meter
+from carp.lm import Meter
 from carp.programs import ConceptZeroShot
 from carp.report import Case
+from carp.settings import LOCAL
 
 SHOWN = 8
 MAPPED = 160

@@ -18,8 +18,8 @@ from carp.progress import track
 from carp.retrievers import Head, Index, Lexicon, Ngrams
 from carp.storage import check_new_file
 
-RIDGE = 1.0
-"""Firmer than usual, since some labels are wrong."""
+RIDGES = (0.5, 2.0, 8.0)
+"""For the head. The more labels are wrong and the fewer classes there are, the firmer the best one is."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,10 @@ def audit(
     values, model = shop.question.labels.values, shop.pretrained(shop.settings.sentence_encoder)
     index = shop.index(shop.task.train, model)
     given = np.arange(len(values)) == index.labels[:, None]
-    scores = _out_of_fold(index, len(values))
+    scores, ridge = _out_of_fold(index, len(values))
     suspicion = -np.expm1(scores[given])
 
-    head = Head.fit(index.vectors, given.astype(float), RIDGE)
+    head = Head.fit(index.vectors, given.astype(float), ridge)
     lexicon = Lexicon.weigh((example.text for example in index.examples), model, head)
     suspects = []
     for at, nearest in enumerate(index.nearest(index.vectors, 4)):
@@ -88,18 +88,24 @@ def audit(
     return suspects
 
 
-def _out_of_fold(index: Index, labels: int) -> np.ndarray:
-    """Log-probabilities from a head, the neighbours and word counts. A text's copies share its fold."""
+def _out_of_fold(index: Index, labels: int) -> tuple[np.ndarray, float]:
+    """Log-probabilities from a head, the neighbours and word counts, and the head's ridge.
+
+    A text's copies share its fold.
+    """
     texts, vectors = [example.text for example in index.examples], index.vectors
     _, first, copy_of = np.unique(np.array(list(map(fold, texts)), object), return_index=True, return_inverse=True)
-    sources = np.zeros((3, len(texts), labels))
+    *heads, neighbours, words = np.zeros((len(RIDGES) + 2, len(texts), labels))
     for learnt, scored in track(folds(index.labels[first].tolist()), "Cross-fitting", "fold"):
         learnt, scored = np.flatnonzero(learnt[copy_of]), np.flatnonzero(scored[copy_of])
         if not len(learnt):
             continue
         targets = index.labels[learnt]
-        sources[0, scored] = Head.fit(vectors[learnt], np.eye(labels)[targets], RIDGE)(vectors[scored])
-        sources[1, scored] = neighbour_vote(index.subset(learnt.tolist()), vectors[scored], labels)
+        for ridge, scores in zip(RIDGES, heads, strict=True):
+            scores[scored] = Head.fit(vectors[learnt], np.eye(labels)[targets], ridge)(vectors[scored])
+        neighbours[scored] = neighbour_vote(index.subset(learnt.tolist()), vectors[scored], labels)
         if ngrams := Ngrams.fit([texts[at] for at in learnt], targets.tolist(), labels):
-            sources[2, scored] = ngrams([texts[at] for at in scored])
-    return Calibration.fit(list(sources), index.labels.tolist())(*sources)
+            words[scored] = ngrams([texts[at] for at in scored])
+    candidates = ([head, neighbours, words] for head in heads)
+    fused = [Calibration.fit(sources, index.labels.tolist())(*sources) for sources in candidates]
+    return max(zip(fused, RIDGES, strict=True), key=lambda pair: pair[0][range(len(texts)), index.labels].sum())

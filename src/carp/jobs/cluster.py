@@ -10,9 +10,9 @@ from carp.compiler.program import load
 from carp.errors import require
 from carp.jobs.running import Work, chunks, unfinished
 from carp.journal import Journal
-from carp.lm import LOCAL
 from carp.programs.base import finish
 from carp.progress import bar
+from carp.settings import LOCAL
 from carp.storage import pack, unpack
 
 ray = require("ray", "--ray", extra="ray")

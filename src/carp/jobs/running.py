@@ -18,7 +18,7 @@ from carp.programs import Verdict
 T = TypeVar("T")
 Result = tuple[bytes, bool, bytes]
 
-CHUNK_ROWS = 1024
+CHUNK_ROWS = 4096
 CHUNK_CHARACTERS = 4_000_000
 
 

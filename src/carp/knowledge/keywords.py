@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from carp import hardware
-from carp.batching import CHARACTERS_PER_TOKEN, batches_by_length, in_halves_if_needed, padded
+from carp.batching import CHARACTERS_PER_TOKEN, padded, read_in_batches
 from carp.errors import CarpError
 from carp.knowledge.vectors import as_term
 from carp.models import as_plain_text, pretrained
-from carp.progress import bar
+from carp.shared import Shared
 
 
 def fill(template: str, text: str, mask: str) -> str:
@@ -22,8 +22,8 @@ def fill(template: str, text: str, mask: str) -> str:
     return re.sub(r"\{text\}|\{mask\}", lambda slot: text if slot[0] == "{text}" else mask, template).strip()
 
 
-class MaskedLM:
-    """Reads the first `max_tokens` tokens of a text, and all of the template. It is shared, never copied."""
+class MaskedLM(Shared):
+    """Reads the first `max_tokens` tokens of a text, and all of the template."""
 
     def __init__(self, name: str, max_tokens: int) -> None:
         self.name, self.max_tokens = name, max_tokens
@@ -31,9 +31,6 @@ class MaskedLM:
         if self.tokenizer.mask_token is None:
             raise CarpError(f"{name} is not a masked LM. Name one such as FacebookAI/roberta-base with --masked-lm.")
         self._lock = threading.Lock()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "MaskedLM":
-        return self
 
     @functools.cached_property
     def terms(self) -> list[str]:
@@ -54,16 +51,14 @@ class MaskedLM:
         count = min(count, len(among or self.terms))
         allowed = torch.from_numpy(np.isin(range(len(self.terms)), among) | (not among))
         tokens, probabilities = np.zeros((len(texts), count), int), np.zeros((len(texts), count))
-        with self._lock, torch.inference_mode(), bar(title, len(texts)) as progress:
+
+        def read(batch: list[int]) -> None:
+            found = self._at_mask([ids[at] for at in batch])[:, : len(self.terms)].softmax(-1).cpu()
+            probabilities[batch], tokens[batch] = (found * allowed).topk(count)
+
+        with self._lock:
             ids = self._prompts(texts, as_plain_text(template, self.tokenizer))
-
-            def read(batch: list[int]) -> None:
-                found = self._at_mask([ids[at] for at in batch])[:, : len(self.terms)].softmax(-1).cpu()
-                probabilities[batch], tokens[batch] = (found * allowed).topk(count)
-                progress.update(len(batch))
-
-            for batch in batches_by_length(ids):
-                in_halves_if_needed(read, batch)
+            read_in_batches(read, ids, title)
         return tokens, probabilities
 
     def _prompts(self, texts: Sequence[str], template: str) -> list[list[int]]:

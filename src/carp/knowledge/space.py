@@ -11,18 +11,16 @@ from carp.data import Label, Labels
 from carp.data.sources import listed
 from carp.errors import Unavailable
 from carp.knowledge.vectors import Vectors, as_term
+from carp.shared import Shared
 
 FUNCTION_WORD = re.compile("an?|the|and|or|of|to|in|on|at|by|for|from|with|about|as|is|are|be|its?|this|that|my|y?our")
 
 
 @dataclass(frozen=True)
-class ConceptSpace:
+class ConceptSpace(Shared):
     words: Vectors
     labels: np.ndarray
     """A unit vector for each label."""
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "ConceptSpace":
-        return self
 
     @classmethod
     def cut_from(cls, vectors: Vectors, terms: Iterable[str], labels: Labels) -> "ConceptSpace":

@@ -1,12 +1,11 @@
 """Talking to language models, local or behind an API."""
 
 from carp.lm.adapter import PlainAdapter, Run, disarm
-from carp.lm.client import LOCAL, connect, identity, is_private, local_engine, portable_name, server_of
+from carp.lm.client import connect, identity, is_private, local_engine, portable_name, server_of
 from carp.lm.spending import Meter, Price, Usage, meter
 from carp.lm.throttle import Throttle
 
 __all__ = [
-    "LOCAL",
     "Meter",
     "PlainAdapter",
     "Price",

@@ -22,9 +22,9 @@ from carp.lm.local import LocalEngine
 from carp.lm.spending import Usage, likely_tokens, meter
 from carp.lm.throttle import Throttle
 from carp.models import fingerprint, portable
+from carp.settings import LOCAL
 from carp.storage import digest
 
-LOCAL = "local/"
 VLLM = "hosted_vllm/"
 """DSPy's route to any chat-completions server."""
 RETRIES = 5

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -14,9 +15,11 @@ from jinja2 import TemplateError
 
 from carp import hardware
 from carp.lm.decoding import Answer, Line, Writer
-from carp.lm.runtimes import Cursor, Feed, PackedRuntime, Runtime, Step, runtime_for, shared_length
+from carp.lm.packed import PackedRuntime
+from carp.lm.runtimes import Cursor, EncoderDecoderRuntime, Feed, Parts, PlainRuntime, Runtime, Step
 from carp.models import as_plain_text, pretrained
 from carp.progress import note
+from carp.shared import Shared
 
 STEP_TOKENS = 768
 """Prompt tokens that one step takes in, so that running answers are not held up for long."""
@@ -24,19 +27,24 @@ STEP_TOKENS = 768
 
 @dataclass(eq=False)
 class Job:
-    prompt: tuple[int, ...]
+    prompt: Parts
     config: lm15.Config
     lines: list[Line]
     result: Future[Answer] = field(default_factory=Future)
     feeds: list[Feed] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.sizes = {hash(self.prompt[: at + 1]): len(part) for at, part in enumerate(self.prompt)}
+        """Of the prompt's parts. Jobs that share a part have the same key for it."""
+        self.length = sum(self.sizes.values())
 
     @property
     def most_written(self) -> int:
         return sum(line.max_tokens + 2 * len(line.choices) for line in self.lines) or self.config.max_tokens or 512
 
 
-class LocalEngine:
-    """Loads its weights on the first request, and is shared, never copied."""
+class LocalEngine(Shared):
+    """Loads its weights on the first request."""
 
     def __init__(self, name: str, fingerprint: str) -> None:
         self.name, self.fingerprint = name, fingerprint
@@ -47,10 +55,6 @@ class LocalEngine:
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
         self._working = False
-        self._last: tuple[int, ...] = ()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "LocalEngine":
-        return self
 
     def encode(self, system: str | None, messages: tuple[lm15.Message, ...]) -> tuple[int, ...]:
         """A conversation as tokens. The model's control tokens stay plain text inside a message."""
@@ -67,12 +71,20 @@ class LocalEngine:
             text = self.tokenizer.apply_chat_template([opening, *chat[2:]], **options)
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
+    def _parts(self, system: str | None, messages: tuple[lm15.Message, ...]) -> Parts:
+        """The instructions, the demos and the last message. That message's first word is usually a field's name."""
+        prompt = self.encode(system, messages)
+        opening = lm15.Message.user((messages[-1].text or "").partition(" ")[0])
+        starts = (self.encode(system, (*before, opening)) for before in ((), messages[:-1]))
+        cuts = {0, *(_shared_length(prompt[:-1], start) for start in starts), len(prompt)}
+        return tuple(prompt[start:end] for start, end in pairwise(sorted(cuts)))
+
     def complete(self, request: lm15.Request) -> lm15.Response:
         form: Any = (request.config.extensions or {}).get("lines", ())
         system = request.system if isinstance(request.system, str) else None
-        job = Job(self.encode(system, request.messages), request.config, [Line(**line) for line in form])
-        if len(job.prompt) >= self.context:
-            raise lm15.ContextLengthError(f"The prompt has {len(job.prompt)} tokens; the limit is {self.context}.")
+        job = Job(self._parts(system, request.messages), request.config, [Line(**line) for line in form])
+        if job.length >= self.context:
+            raise lm15.ContextLengthError(f"The prompt has {job.length} tokens; the limit is {self.context}.")
         with self._lock:
             self._waiting.append(job)
             if not self._working:
@@ -84,7 +96,7 @@ class LocalEngine:
             model=request.model,
             message=lm15.Message.assistant(answer.text),
             finish_reason="length" if answer.cut_off else "stop",
-            usage=lm15.Usage(input_tokens=len(job.prompt), output_tokens=answer.tokens),
+            usage=lm15.Usage(input_tokens=job.length, output_tokens=answer.tokens),
             logprobs=tuple(lm15.TokenLogprob(label, score) for label, score in answer.scores.items()) or None,
         )
 
@@ -99,7 +111,9 @@ class LocalEngine:
 
     @functools.cached_property
     def _runtime(self) -> Runtime:
-        return runtime_for(self._model)
+        if PackedRuntime.suits(self._model):
+            return PackedRuntime(self._model, spare=self._room // 2)
+        return (EncoderDecoderRuntime if self.config.is_encoder_decoder else PlainRuntime)(self._model)
 
     @functools.cached_property
     def _room(self) -> int:
@@ -108,13 +122,13 @@ class LocalEngine:
         heads = config.num_attention_heads
         width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
         on_gpu = hardware.device().type == "cuda" and self._model
-        memory = torch.cuda.mem_get_info()[0] // 3 if on_gpu else 5 << 28
+        memory = torch.cuda.mem_get_info()[0] // 3 if on_gpu else 1 << 30
         return memory // (2 * config.num_hidden_layers * width * hardware.float_type().itemsize)
 
     @torch.inference_mode()
     def _work(self) -> None:
         running: dict[Job, Generator[list[Feed], list[Step], Answer]] = {}
-        starts: dict[tuple[int, ...], tuple[Cursor, list[int]]] = {}
+        starts: dict[Parts, tuple[Cursor, list[int]]] = {}
         finished = 0
         while True:
             with self._lock:
@@ -153,7 +167,7 @@ class LocalEngine:
         prompts = {job.prompt for job in jobs}
         with self._lock:
             if isinstance(error, torch.OutOfMemoryError) and len(prompts) > 1:
-                self._room = sum(map(len, prompts)) // 2
+                self._room = sum(_sizes(jobs).values()) // 2
                 self._waiting.extendleft(reversed(jobs))
                 return
             jobs, self._waiting = [*jobs, *self._waiting], deque()
@@ -163,25 +177,23 @@ class LocalEngine:
     def _admit(self, running: list[Job]) -> list[Job]:
         """The waiting jobs that join this step: other votes on a running prompt, then as many as fit.
 
-        Those that mostly repeat the last prompt, such as by a block of demos, go first, while it can still lend.
+        Those that are mostly read already go first, such as ones whose block of demos is in use.
         """
         self.load()  # requests gather meanwhile
-        prompts = {job.prompt for job in running}
-        held = sum(map(len, prompts)) + sum(job.most_written for job in running)
-        admitted, unread, last = [], 0, self._last
-        half = last[: len(last) // 2]
+        sizes, admitted, unread = _sizes(running), [], 0
+        held = sum(sizes.values()) + sum(job.most_written for job in running)
+
+        def new(job: Job) -> int:
+            return sum(size for part, size in job.sizes.items() if part not in sizes)
+
         with self._lock:
-            for job in sorted(self._waiting, key=lambda job: job.prompt[: len(half)] != half):
-                if job.prompt not in prompts:
-                    if prompts and (unread >= STEP_TOKENS or held + len(job.prompt) > self._room):
-                        continue
-                    unread += len(job.prompt) - shared_length(last, job.prompt)
-                    held += len(job.prompt)
-                    prompts.add(last := job.prompt)
-                held += job.most_written
+            for job in sorted(self._waiting, key=lambda job: new(job) > job.length // 2):
+                if (more := new(job)) and sizes and (unread >= STEP_TOKENS or held + more > self._room):
+                    continue
+                sizes |= job.sizes
+                unread, held = unread + more, held + more + job.most_written
                 self._waiting.remove(job)
                 admitted.append(job)
-        self._last = last
         return admitted
 
     def _answer(self, job: Job, cursor: Cursor, pending: list[int]) -> Generator[list[Feed], list[Step], Answer]:
@@ -192,4 +204,12 @@ class LocalEngine:
         writer = Writer(self.tokenizer, frozenset(ends), job.config.temperature or 0.0, generator)
         if job.lines:
             return writer.form(cursor, pending, job.lines)
-        return writer.free_text(cursor, pending, min(job.most_written, self.context - len(job.prompt)))
+        return writer.free_text(cursor, pending, min(job.most_written, self.context - job.length))
+
+
+def _sizes(jobs: list[Job]) -> dict[int, int]:
+    return {part: size for job in jobs for part, size in job.sizes.items()}
+
+
+def _shared_length(one: tuple[int, ...], other: tuple[int, ...]) -> int:
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))

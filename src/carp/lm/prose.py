@@ -27,7 +27,7 @@ class ProseAdapter(dspy.Adapter):
     def __init__(self, seed: int) -> None:
         super().__init__()
         self.seed, self.throttle = seed, Throttle(1)
-        self.answers: list[str] = []
+        self.asked = 0
         self.stop: Exception | None = None
 
     def __call__(
@@ -36,7 +36,7 @@ class ProseAdapter(dspy.Adapter):
         options = {
             "temperature": 0.8,
             "max_tokens": LOCAL_TOKENS if local_engine(lm) else API_TOKENS,
-            "seed": seed_from(self.seed, len(self.answers)),
+            "seed": seed_from(self.seed, self.asked),
         }
         try:
             if self.stop:
@@ -47,8 +47,8 @@ class ProseAdapter(dspy.Adapter):
         except Exception as error:
             self.stop = error
             raise
-        self.answers.append(response.text or "")
-        return [self.parse(signature, self.answers[-1])]
+        self.asked += 1
+        return [self.parse(signature, response.text or "")]
 
     def format(self, signature: Signature, demos: Demos, inputs: Mapping[str, Any]) -> Prompt:
         [(wanted, field)] = signature.output_fields.items()

@@ -12,6 +12,7 @@ from dspy.clients.model_metadata import model_info, rate
 
 from carp.errors import CarpError, ProviderStop
 from carp.journal import Journal
+from carp.settings import LOCAL
 
 PIECE = re.compile(r"[A-Z]?[a-z]{1,9}|[A-Z]{1,4}|\d{1,3}|[!-/:-@\[-`{-~]{1,2}|[^\W\u2e80-\uffff]{1,3}|\S")
 
@@ -32,9 +33,9 @@ class Price:
     @functools.cache
     def listed(cls, model: str) -> "Price | None":
         """From the list that ships with DSPy. A model in this process is free."""
-        provider, _, name = model.partition("/")
-        if provider == "local":
+        if model.startswith(LOCAL):
             return cls(0, 0)
+        provider, _, name = model.partition("/")
         known = model_info(provider, name) if name else model_info("openai", model)
         prompt, completion = rate(known, "input_cost_per_token"), rate(known, "output_cost_per_token")
         return None if prompt is None or completion is None else cls(prompt * 1e6, completion * 1e6)

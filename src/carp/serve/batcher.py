@@ -108,7 +108,7 @@ class Batcher:
 
     def _dispatch(self, request: Request, rows: dict[str, Pending]) -> None:
         if request.explain:
-            rows = {text: self.program.explained(text, row) for text, row in rows.items()}
+            rows = {text: self.program.explainer.explained(text, row) for text, row in rows.items()}
         request.verdicts |= {text: row for text, row in rows.items() if not callable(row)}
         later = {text: row for text, row in rows.items() if callable(row)}
         try:

@@ -1,0 +1,209 @@
+"""Run an ordinary decoder on many continuations of many prompts, packed into one row with no padding.
+
+Prompts and answers form a tree of segments: instructions, demos, and each text with all that is written after it.
+A segment is read and held once. All tokens below it attend to it together, and their attention over the
+segments is merged exactly.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from carp.lm.runtimes import Cursor, Feed, Parts, Step
+
+HIDDEN = -1e9
+"""Added to a score. Unlike minus infinity, it leaves a finite result where a token sees nothing of a segment."""
+
+
+@dataclass(eq=False)
+class Segment:
+    """Keys and values, each token in a slot of its own. Its tokens see all of the segments above it."""
+
+    above: "Segment | None"
+    tokens: tuple[int, ...]
+    """Of the prompt. Written tokens take the slots after them."""
+    room: int = 0
+    positions: list[int] = field(default_factory=list)
+    blocks: dict[tuple[int, int], Tensor] = field(default_factory=dict)
+    """All layers' slots in one allocation for each shape of head, so that freeing them leaves no holes."""
+
+    def __post_init__(self) -> None:
+        self.start: int = self.above.end if self.above else 0
+        self.end = self.start + len(self.tokens)
+
+    def store(self, layer: int, layers: int, pairs: Tensor) -> None:
+        """Put this step's keys and values in the last slots."""
+        (_, heads, new, width), used = pairs.shape, len(self.positions)
+        block = old = self.blocks.get((heads, width))
+        if block is None or block.shape[3] < used:
+            block = self.blocks[heads, width] = pairs.new_empty(layers, 2, heads, used + self.room, width)
+            if old is not None:
+                block[..., : used - new, :] = old[..., : used - new, :]
+        block[layer, :, :, used - new : used] = pairs
+
+
+@dataclass(frozen=True)
+class Span:
+    """Tokens of a step that attend to one segment: its own, or those below it."""
+
+    segment: Segment
+    tokens: slice
+    own: bool
+    mask: Tensor | None = None
+    """Without one, own tokens see those before them, and the others see all."""
+
+
+def attend(query: Tensor, pairs: Tensor, mask: Tensor | None, causal: bool, scale: float) -> tuple[Tensor, Tensor]:
+    """Attention in fp32, and the log of each token's sum of weights, by which it merges with others."""
+    key, value = pairs.float().split(1)
+    if query.is_cpu:
+        flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        return flash(query, key, value, is_causal=causal and mask is None, attn_mask=mask, scale=scale)
+    return attend_plainly(query, key, value, mask, causal, scale)
+
+
+def attend_plainly(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> tuple[Tensor, Tensor]:
+    scores = query.unflatten(1, (key.shape[1], -1)) @ key[:, :, None].mT * scale
+    if mask is not None or causal:
+        scores += scores.new_full(scores.shape[-2:], HIDDEN).triu(1) if mask is None else mask
+    return (scores.softmax(-1) @ value[:, :, None]).flatten(1, 2), scores.logsumexp(-1).flatten(1, 2)
+
+
+def tree_attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    _mask: None,
+    *,
+    spans: list[Span],
+    places: Tensor,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    layer, exact, pairs = module.layer_idx, query.float(), torch.cat([key, value])
+    scale, window = options.get("scaling") or query.shape[-1] ** -0.5, options.get("sliding_window")
+
+    def read(span: Span) -> tuple[Tensor, Tensor]:
+        segment, mask = span.segment, span.mask
+        if span.own:
+            segment.store(layer, module.config.num_hidden_layers, pairs[:, :, span.tokens])
+        if window:
+            distance = places[span.tokens, None] - places.new_tensor(segment.positions)
+            mask = HIDDEN * ((distance < 0) | (distance >= window)) + (0 if mask is None else mask)
+        held = segment.blocks[key.shape[1], key.shape[3]][layer, :, :, : len(segment.positions)]
+        return attend(exact[:, :, span.tokens], held, mask, span.own, scale)
+
+    output, total = (torch.cat(parts, 2) for parts in zip(*(read(span) for span in spans if span.own), strict=True))
+    for span in (span for span in spans if not span.own):
+        (more, weight), so_far = read(span), total[:, :, span.tokens]
+        output[:, :, span.tokens].lerp_(more, (weight - so_far).sigmoid_()[..., None])
+        so_far.copy_(so_far.logaddexp(weight))
+    return output.transpose(1, 2).to(query.dtype, memory_format=torch.contiguous_format), None
+
+
+@dataclass
+class Row:
+    """One step's tokens, laid out so that all those below a segment are side by side."""
+
+    feeds: Sequence[Feed]
+    device: torch.device
+
+    def __post_init__(self) -> None:
+        self.tokens: list[int] = []
+        self.positions: list[int] = []
+        self.cursors: dict[int, Cursor] = {}
+        self.ends: dict[int, int] = {}
+        self.fed: dict[Segment, list[int]] = defaultdict(list)
+        self.below: dict[Segment | None, dict[Segment, None]] = defaultdict(dict)
+        for at, feed in enumerate(self.feeds):
+            self.fed[segment := feed.cursor[0]].append(at)
+            while segment:
+                self.below[segment.above][segment] = None
+                segment = segment.above
+        self.spans = [span for root in self.below[None] for span in self._lay(root)]
+
+    def _lay(self, segment: Segment) -> Iterator[Span]:
+        first, before = len(self.tokens), len(segment.positions)
+        if not before:
+            self.tokens += segment.tokens
+            segment.positions += range(segment.start, segment.end)
+        mask = self._feed(segment, before) if segment in self.fed else None
+        self.positions += segment.positions[before:]
+        if (last := len(self.tokens)) > first:
+            yield Span(segment, slice(first, last), own=True, mask=mask)
+        for child in self.below[segment]:
+            yield from self._lay(child)
+        if len(self.tokens) > last:
+            yield Span(segment, slice(last, len(self.tokens)), own=False)
+
+    def _feed(self, segment: Segment, before: int) -> Tensor:
+        """Give each feed its slots, and return a mask that hides the other continuations from it."""
+        paths = []
+        for at in self.fed[segment]:
+            feed, slot = self.feeds[at], len(segment.positions)
+            path = feed.cursor[1]
+            segment.positions += range(segment.end + len(path), segment.end + len(path) + len(feed.tokens))
+            self.tokens += feed.tokens
+            self.cursors[at], self.ends[at] = (segment, (*path, *range(slot, len(segment.positions)))), len(self.tokens)
+            paths.append((slot, self.cursors[at][1]))
+        visible = torch.zeros(len(segment.positions) - before, len(segment.positions), dtype=torch.bool)
+        visible[:, : len(segment.tokens)] = True
+        for slot, path in paths:
+            visible[slot - before : path[-1] + 1 - before, list(path)] = True
+        return (HIDDEN * ~visible.tril(before)).to(self.device)
+
+
+class PackedRuntime:
+    """Keeps up to `spare` tokens of the latest instructions and demos, for prompts that are yet to come."""
+
+    def __init__(self, model: Any, spare: int) -> None:
+        from transformers import AttentionInterface
+
+        AttentionInterface.register("carp_tree", tree_attention)
+        model.set_attn_implementation("carp_tree")
+        self.model, self.spare = model, spare
+        self.shared: WeakValueDictionary[tuple[Segment | None, tuple[int, ...]], Segment] = WeakValueDictionary()
+        self.recent: dict[Segment, None] = {}
+
+    @staticmethod
+    def suits(model: Any) -> bool:
+        config = model.config
+        return (
+            not config.is_encoder_decoder
+            and model._supports_attention_backend
+            and model._supports_sdpa
+            and set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
+            and not any(getattr(config, name, None) for name in ("attn_logit_softcapping", "kv_lora_rank"))
+            and not getattr(model, "_is_stateful", False)
+        )
+
+    def start(self, prompt: Parts, room: int) -> tuple[Cursor, list[int]]:
+        *common, own = prompt
+        segment = None
+        for tokens in common:
+            segment = self.shared.setdefault((segment, tokens), Segment(segment, tokens))
+            self.recent[segment] = self.recent.pop(segment, None)
+        while len(self.recent) > len(common) and sum(len(kept.tokens) for kept in self.recent) > self.spare:
+            del self.recent[next(iter(self.recent))]
+        return (Segment(segment, own[:-1], room), ()), [own[-1]]
+
+    def advance(self, feeds: Sequence[Feed]) -> list[Step]:
+        try:
+            row = Row(feeds, self.model.device)
+            keep = [place for at, feed in enumerate(feeds) for place in range(row.ends[at] - feed.wanted, row.ends[at])]
+            ids, places, rows = (torch.tensor(x, device=row.device) for x in (row.tokens, row.positions, keep))
+            options = {"logits_to_keep": rows, "use_cache": False, "spans": row.spans, "places": places}
+            logits = self.model(ids[None], position_ids=places[None], **options).logits
+        except BaseException:  # half-written segments must not be found again
+            self.shared.clear()
+            self.recent.clear()
+            raise
+        parts = logits[0].float().cpu().split([feed.wanted for feed in feeds])
+        return [(row.cursors[at], part) for at, part in enumerate(parts)]
