@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import httpx
 import torch
@@ -56,14 +57,15 @@ def generate(name: str, dtype: torch.dtype) -> Sampler:
         cache = model(ids[:, :-1], logits_to_keep=1).cache
         cache.batch_repeat_interleave(VOTES)
         options = {"do_sample": True, "temperature": TEMPERATURE, "max_new_tokens": MOST_TOKENS}
-        written = model.generate(ids.repeat(VOTES, 1), cache=cache, **options)
+        ids = ids.repeat(VOTES, 1)
+        written = model.generate(ids, attention_mask=torch.ones_like(ids), cache=cache, **options)
         return tokenizer.batch_decode(written[:, len(prompt) :], skip_special_tokens=True)
 
     return lambda prompts: list(map(sample, prompts))
 
 
 def ctranslate2(name: str) -> Sampler:
-    """In int8, with the instructions as a cached static prompt."""
+    """In int8. As a static prompt, a text's prompt is read once for its five samples."""
     import ctranslate2
 
     tokenizer = AutoTokenizer.from_pretrained(name)
@@ -72,17 +74,17 @@ def ctranslate2(name: str) -> Sampler:
         generator = ctranslate2.Generator(folder, compute_type="int8", intra_threads=torch.get_num_threads())
 
     def sample(prompt: list[int]) -> list[str]:
-        tokens, cut = tokenizer.convert_ids_to_tokens(prompt), prompt.index(tokenizer.eos_token_id) + 1
-        [result] = generator.generate_batch(
-            [tokens[cut:]],
-            static_prompt=tokens[:cut],
-            num_hypotheses=VOTES,
+        *tokens, last = tokenizer.convert_ids_to_tokens(prompt)
+        results = generator.generate_batch(
+            [[last]] * VOTES,
+            static_prompt=tokens,
+            cache_static_prompt=False,
             sampling_topk=50,
             sampling_temperature=TEMPERATURE,
             max_length=MOST_TOKENS,
             include_prompt_in_result=False,
         )
-        return tokenizer.batch_decode(result.sequences_ids)
+        return tokenizer.batch_decode([result.sequences_ids[0] for result in results])
 
     return lambda prompts: list(map(sample, prompts))
 
@@ -90,20 +92,8 @@ def ctranslate2(name: str) -> Sampler:
 @contextlib.contextmanager
 def llama_cpp(binary: str, gguf: str) -> Iterator[Sampler]:
     """Two texts at a time in ten slots, with the prompt cache on. A text's samples share its prompt."""
-    threads = str(torch.get_num_threads())
-    command = [
-        binary,
-        "-m",
-        gguf,
-        "--port",
-        str(PORT),
-        "-t",
-        threads,
-        "-np",
-        str(2 * VOTES),
-        "-c",
-        str(2048 * 2 * VOTES),
-    ]
+    options = {"-m": gguf, "--port": PORT, "-t": torch.get_num_threads(), "-np": 2 * VOTES, "-c": 8192, "-fa": "on"}
+    command = [binary, "--kv-unified", *map(str, chain(*options.items()))]
     client = httpx.Client(base_url=f"http://127.0.0.1:{PORT}", timeout=600, trust_env=False)
 
     def sample(prompt: list[int]) -> list[str]:

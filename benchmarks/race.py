@@ -1,6 +1,7 @@
 """Time several ways of doing the same work, in turn, over rounds of texts that none has seen."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 
@@ -31,6 +32,7 @@ def race(title: str, sides: Mapping[str, Side], rows: Sequence[Row], most: Mappi
             started = time.perf_counter()
             labels = side([row.text for row in own])
             times[name].append((time.perf_counter() - started) / len(own))
+            print(f"{name}: {times[name][-1]:.3f} s a text", file=sys.stderr, flush=True)
             right[name] |= {row: label == row.label for row, label in zip(own, labels, strict=True)}
     ours = next(iter(sides))
     print(f"\n{title}\n| Side | ms a text | Ours is faster by | Rows | Right | Ours, on those |\n{'|---' * 6}|")

@@ -2,7 +2,10 @@
 
 pip install setfit ctranslate2 accelerate
 python compile.py --task sst2 --data-dir DIR
-python benchmarks/speed.py runs/sst2 --data-dir DIR --llama-server PATH --gguf SmolLM2-360M-Instruct-Q8_0.gguf
+python compile.py --task sst2 --data-dir DIR --program carp --limit 100 --out runs/carp
+python benchmarks/speed.py runs/sst2 runs/carp --data-dir DIR --llama-server PATH --gguf SmolLM2-360M-Instruct-Q8_0.gguf
+
+Build llama.cpp for this processor: a portable build can be several times slower.
 """
 
 import argparse
@@ -38,11 +41,16 @@ def labels_from(program: Classifier) -> Side:
     return lambda texts: [prediction.label for prediction in program.predict(texts)]
 
 
+def papers_recipe(folder: str, lm: str, share_demos: bool) -> CARP:
+    """A compiled CARP program's retriever and pool, with 16 demos and 5 votes, and no calibration."""
+    compiled = carp.load(folder, lm).part(CARP)
+    settings = compiled.asker.settings.model_copy(update={"share_demos": share_demos, "max_tokens": 200})
+    return CARP(compiled.question, replace(compiled.asker, settings=settings), compiled.retriever, 16, 5)
+
+
 def local(task: Task, args: argparse.Namespace) -> None:
-    train = [(row.text, row.label) for row in task.train]
-    program = carp.compile(train=train, description=task.question.description, lm=f"local/{SMALL_LM}", **RECIPE)
-    exact = program.part(CARP).deepcopy()
-    exact.asker = replace(exact.asker, settings=exact.asker.settings.model_copy(update={"share_demos": False}))
+    program, exact = (papers_recipe(args.carp, f"local/{SMALL_LM}", share) for share in (True, False))
+    program.opinions(["Loads the LM."], None)
     with contextlib.ExitStack() as stack:
         peers = {"CTranslate2, int8": generation_peers.ctranslate2(SMALL_LM)}
         if args.gguf:
@@ -52,13 +60,18 @@ def local(task: Task, args: argparse.Namespace) -> None:
             peers["generate, bf16"] = generation_peers.generate(SMALL_LM, torch.bfloat16)
         sides = {"ours": labels_from(program), "ours, exact neighbours": labels_from(exact)}
         sides |= {name: generation_peers.recipe(exact, sampler) for name, sampler in peers.items()}
-        most = dict.fromkeys(peers, 4) | {"generate, fp32": 1}
+        most = dict.fromkeys(peers, 1) | {"llama.cpp, Q8_0": 2}
         race(f"CARP, 16 demos, 5 votes, {SMALL_LM}", sides, sample(task.dev, 48, seed=0), most)
+    texts, targets = [row.text for row in task.dev], task.question.targets(task.dev)
+    for name, side in {"shared blocks": program, "exact neighbours": exact}.items():
+        demos = [tuple(brief.demos) for brief in side.retrieve(texts, None)]
+        right = np.mean([demo.label == target for own, target in zip(demos, targets, strict=True) for demo in own])
+        print(f"With {name}, {len(texts)} texts get {len(set(demos))} sets of demos; {right:.1%} have the gold label")
 
 
 def default(task: Task, args: argparse.Namespace) -> None:
     program = carp.load(args.program)
-    paper = CARP(program.question, program.explainer.asker, program.part(EncoderClassifier).retriever, 16, 5)
+    paper = papers_recipe(args.carp, program.lm_name, share_demos=False)
     sampler = generation_peers.generate(program.lm_name.removeprefix("local/"), torch.float32)
     program.predict(["Loads the LM."], explain=True)
     sides = {"ours": labels_from(program), "the paper's recipe on generate": generation_peers.recipe(paper, sampler)}
@@ -158,6 +171,7 @@ PARTS = {part.__name__: part for part in (local, default, encoder, finetuning, a
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("program", help="the default program for SST-2")
+    parser.add_argument("carp", help="a CARP program for SST-2")
     parser.add_argument("--data-dir")
     parser.add_argument("--llama-server", default="llama-server")
     parser.add_argument("--gguf", help=f"{SMALL_LM} for llama.cpp, which is left out without it")

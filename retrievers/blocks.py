@@ -13,7 +13,7 @@ FEWEST_DEMOS = 8
 """A shorter block saves too little."""
 MOST_BLOCKS = 16
 CANDIDATES = 256
-KEPT = 0.9
+KEPT = 0.8
 """Of the similarity that a text's own neighbours have beyond an average row's, the share that a block must have."""
 
 

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from carp.cores import give_way
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -42,6 +44,8 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int, title: 
 
     After a failure nothing new starts. What is under way finishes, as it may have been paid for.
     """
+    if items:
+        give_way()
     if len(items) <= 1:
         return [work(item) for item in items]
     failures: list[BaseException] = []

@@ -2,6 +2,7 @@
 
 import random
 
+import dspy
 import numpy as np
 import pytest
 from scripted import answer
@@ -76,6 +77,15 @@ def test_an_lm_that_is_right_only_after_reasoning_makes_carp_the_choice(auto, tm
     predictions = carp.load(tmp_path / "program", api_base=server.url).predict([text for text, _ in rows_of(40, 2)])
     assert {(p.decided_by, bool(p.reasoning)) for p in predictions} == {("encoder", False), ("fusion", True)}
     assert len(server.requests[-1].demos) == 3
+
+
+def test_the_whole_pool_is_written_only_if_carp_wins_and_no_demo_twice(auto):
+    dspy.configure_cache(enable_disk_cache=False, enable_memory_cache=False)
+    lost, _ = auto(knowing, pool=100, calibration_rows=16)
+    assert 3 <= lost.findings.pool.demos == len(lost.classifier.encoder.retriever.pool) <= 16 * 3
+    won, server = auto(lambda asked: (knowing if asked.reasons else guessing)(asked), pool=100)
+    assert won.findings.pool.demos == len(won.classifier.prompted.retriever.pool) == 100
+    assert sum("List the clues" in asked.body["messages"][0]["content"] for asked in server.requests) == 100
 
 
 def test_where_the_lm_fails_the_encoders_answer_stands_and_the_row_says_so(auto):

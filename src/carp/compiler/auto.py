@@ -8,7 +8,6 @@ from carp.compiler.optimise import optimise
 from carp.compiler.panel import texts_to_learn
 from carp.compiler.workshop import Workshop
 from carp.data import fold, sample
-from carp.data.task import distinct
 from carp.programs import Cascade, Classifier, Prompted
 from carp.retrievers import Encoder, Index, finetune
 
@@ -25,10 +24,9 @@ def has_few_labels(shop: Workshop) -> bool:
 def build(shop: Workshop) -> tuple[Classifier, HeldOut]:
     few = has_few_labels(shop)
     encoder, held = few_labels.build(shop) if few else named.build_encoder(shop)
-    retriever, summary = encoder.retriever, shop.findings.program
-    taught = any(example.model_labelled for example in retriever.rows.examples)
-    gold = shop.index(distinct(shop.task.train), retriever.encoder) if taught else retriever.rows
-    carp = shop.prompted("carp", retriever, gold)
+    summary, tried = shop.findings.program, selection.first_trial(len(held.rows), shop.settings)
+    trial = [] if shop.settings.optimizer else [row.text for row in held.hardest_first().rows[:tried]]
+    carp = shop.prompted("carp", encoder.retriever, trial)
     if seen := set(optimise(shop, carp, held.rows)):
         held = held.subset([at for at, row in enumerate(held.rows) if row not in seen])
     winner, answers = selection.choose(shop, encoder, held, carp)

@@ -1,16 +1,18 @@
 """Choose the training rows that serve as demos, and have the LM write their clues and reasoning."""
 
 from collections import Counter
+from collections.abc import Callable, Container
 from dataclasses import replace
 from itertools import chain, zip_longest
 
 import numpy as np
 
 from carp.data.task import first_words
-from carp.programs import Explainer
+from carp.programs.explainer import Rationale
 from carp.progress import in_threads
 from carp.report import PoolReport
 from carp.retrievers import Example, Index
+from carp.settings import Settings
 
 CANDIDATES = 4000
 """Rows of one class that the choice looks at."""
@@ -40,19 +42,31 @@ def choose_pool(rows: Index, size: int, seed: int) -> list[int]:
     return [at for at in chain(*zip_longest(*classes)) if at is not None][: max(size, len(classes))]
 
 
-def bootstrap(rows: Index, size: int, explainer: Explainer, report: PoolReport) -> Index:
-    """About `size` demos, counted in `report`. Every finished call is cached, so an interrupted run resumes."""
-    settings = explainer.asker.settings
+def bootstrap(
+    rows: Index,
+    size: int,
+    explain: Callable[[str, int], Rationale],
+    settings: Settings,
+    report: PoolReport,
+    retrieved: Callable[[Index], Container[Example]] | None = None,
+) -> Index:
+    """About `size` demos, or only those of them that would be `retrieved`. They are counted in `report`.
+
+    Every finished call is cached, so an interrupted run resumes.
+    """
     # A tenth more are lined up, to take the place of rows that are left out.
     places = choose_pool(rows, size + size // 10, settings.seed)
     size = max(size, len(set(rows.labels)))
+    if retrieved:
+        wanted = retrieved(rows.subset(places[:size]))
+        places = [at for at in places if rows.examples[at] in wanted]
     demos: dict[int, Example] = {}
     faults = Counter(report.faults)
     tried = 0
     while batch := places[tried : tried + size - len(demos)]:
         examples = [rows.examples[at] for at in batch]
         rationales = in_threads(
-            lambda row: explainer.explain(first_words(row.text, settings.demo_words), row.label),
+            lambda row: explain(first_words(row.text, settings.demo_words), row.label),
             examples,
             settings.threads,
             "Writing clues and reasoning",

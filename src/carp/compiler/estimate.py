@@ -99,9 +99,12 @@ def _auto(shop: Workshop, test: list[str]) -> list[tuple[Cost, Cost]]:
     rows, held = hold_out(task, 0 if has_few_labels(shop) else named.HELD_SHARE, named.MOST_HELD, settings.seed)
     texts, optimising = [row.text for row in held or rows], _optimising(shop, carp)
     first = selection.first_trial(len(texts), settings)
+    # The share of the pool that the first trial would draw, if its demos were random.
+    drawn, size = Cost(), len(rows) if settings.pool == "all" else min(len(rows), settings.pool)
+    drawn.add(pool, 1 if settings.optimizer else 1 - max(0, 1 - settings.k / size) ** first)
     return [
         *steps,
-        (pool, pool),
+        (drawn, pool),
         (optimising, optimising),
         (_asking(carp, texts[:first]), _asking(carp, texts[: 4 * first])),
         (_asking(direct, texts, share), _asking(direct, texts)),

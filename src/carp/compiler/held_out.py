@@ -26,6 +26,9 @@ class HeldOut:
     def subset(self, places: list[int]) -> "HeldOut":
         return HeldOut([self.rows[at] for at in places], self.targets[places], [self.verdicts[at] for at in places])
 
+    def hardest_first(self) -> "HeldOut":
+        return self.subset(np.argsort(self.confidence, kind="stable").tolist())
+
     @property
     def right(self) -> np.ndarray:
         return np.array([verdict.label for verdict in self.verdicts]) == self.targets

@@ -79,7 +79,7 @@ def first_trial(held: int, settings: Settings) -> int:
 
 def choose(shop: Workshop, encoder: EncoderClassifier, held: HeldOut, carp: Prompted) -> tuple[Classifier, HeldOut]:
     """The winner and its held-out answers. Each candidate goes into the findings."""
-    held = held.subset(np.argsort(held.confidence, kind="stable").tolist())
+    held = held.hardest_first()
     total, settings = len(held.rows), shop.settings
     if total < FEWEST:
         shop.note(f"{total} held-out rows are too few to tell whether the LM helps, so it is not called.")
@@ -92,6 +92,9 @@ def choose(shop: Workshop, encoder: EncoderClassifier, held: HeldOut, carp: Prom
     shop.reasoned = list(zip(held.rows, reasoned.opinions, strict=False))
     carp_right = reasoned.outcome(first).right
     reasons = all(metrics.clearly_better(carp_right, other.right) for other in (held, direct.outcome(first)))
+    if reasons and shop.pool_is_partial and carp.retriever:
+        shop.new_pool(carp.retriever)
+        reasoned = Trial(carp, held)
     trial, rival = (reasoned, direct) if reasons else (direct, reasoned)
     texts = [row.text for row in held.rows]
     most = 4 * first if reasons else teachers.affordable(texts, settings.teacher_tokens, settings.context)

@@ -1,8 +1,10 @@
 """The steps that every way of compiling shares."""
 
+import functools
 import os
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import PurePath
 
 import dspy
@@ -12,7 +14,7 @@ from carp.calibration import FEWEST_TO_CALIBRATE, Calibration
 from carp.compiler.bootstrap import bootstrap
 from carp.compiler.shelf import Shelf
 from carp.data import Row, Task, fold
-from carp.data.task import first_words
+from carp.data.task import distinct, first_words
 from carp.lm import local_engine
 from carp.programs import PROMPTED, Asker, EncoderClassifier, Explainer, Prompted, Verdict
 from carp.progress import note
@@ -44,6 +46,8 @@ class Workshop:
         self.question, self.settings = self.task.question, self.asker.settings
         self.findings = Findings(task=self.task.name)
         self.explainer = Explainer(self.question, self.asker)
+        self._explain = functools.cache(self.explainer.explain)
+        self.pool_is_partial = False
         self.reasoned: list[tuple[Row, Verdict]] = []
         """CARP's answers on held-out rows, to show whichever program wins."""
         self.scored: list[tuple[Row, dspy.Prediction]] = []
@@ -127,21 +131,31 @@ class Workshop:
             classifier.calibration = Calibration.fit(sources, self.question.targets(self.held))
         return classifier
 
-    def prompted(self, kind: str, retriever: Retriever | None, demos: Index | None = None) -> Prompted:
-        """One of the paper's programs, with a pool drawn from `demos` or the retriever's rows if it needs one."""
+    def prompted(self, kind: str, retriever: Retriever | None, trial: Sequence[str] = ()) -> Prompted:
+        """One of the paper's programs. Given the texts of a `trial`, its pool has only the demos that they draw."""
         program = PROMPTED[kind](self.question, self.asker, retriever, self.settings.k, self.settings.votes)
         if program.explainer:
             program.explainer = self.explainer
             if retriever and program.k:
-                self.fill_pool(retriever, demos or retriever.rows)
+                self.new_pool(retriever, trial)
         return program
 
-    def fill_pool(self, retriever: Retriever, rows: Index) -> None:
+    def new_pool(self, retriever: Retriever, trial: Sequence[str] = ()) -> None:
+        taught = any(example.model_labelled for example in retriever.rows.examples)
+        gold = self.index(distinct(self.task.train), retriever.encoder) if taught else retriever.rows
+        retriever.pool, self.findings.pool, self.pool_is_partial = None, None, bool(trial)
+        self._fill_pool(retriever, gold, trial)
+
+    def _fill_pool(self, retriever: Retriever, rows: Index, trial: Sequence[str] = ()) -> None:
         """Bootstrap demos from `rows` until the pool has the size that the settings ask for."""
+
+        def retrieved(pool: Index) -> set[Example]:
+            return set(chain(*pool.demos(trial, retriever.encoder.embed(trial), self.settings.k)))
+
         report = self.findings.pool = self.findings.pool or PoolReport()
         room = len(rows) if self.settings.pool == "all" else self.settings.pool - report.demos
         if room > 0:
-            demos = bootstrap(rows, room, self.explainer, report)
+            demos = bootstrap(rows, room, self._explain, self.settings, report, retrieved if trial else None)
             retriever.pool = demos if retriever.pool is None else retriever.pool + demos
 
     def take_in(self, retriever: Retriever) -> None:
@@ -150,7 +164,7 @@ class Workshop:
         if rows := [row for row in self.held if row.text in training]:
             index = self.index(rows, retriever.encoder)
             if retriever.pool is not None and self.settings.program != "auto":
-                self.fill_pool(retriever, index)
+                self._fill_pool(retriever, index)
             retriever.rows += index
 
     def name(self, model: str) -> str:

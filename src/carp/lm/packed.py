@@ -19,6 +19,8 @@ from carp.lm.runtimes import Cursor, Feed, Parts, Step
 HIDDEN = -1e9
 """Added to a score. Unlike minus infinity, it leaves a finite result where a token sees nothing of a segment."""
 
+flash = torch._scaled_dot_product_flash_attention_for_cpu
+
 
 @dataclass(eq=False)
 class Segment:
@@ -60,11 +62,14 @@ class Span:
 
 def attend(query: Tensor, pairs: Tensor, mask: Tensor | None, causal: bool, scale: float) -> tuple[Tensor, Tensor]:
     """Attention in fp32, and the log of each token's sum of weights, by which it merges with others."""
-    key, value = pairs.float().split(1)
-    if query.is_cpu:
-        flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-        return flash(query, key, value, is_causal=causal and mask is None, attn_mask=mask, scale=scale)
-    return attend_plainly(query, key, value, mask, causal, scale)
+    key, value = pairs.float().chunk(2)
+    if not query.is_cpu:
+        return attend_plainly(query, key, value, mask, causal, scale)
+    if causal or mask is not None:
+        return flash(query, key, value, is_causal=mask is None, attn_mask=mask, scale=scale)
+    # Heads that share their keys go through them together.
+    output, total = flash(query.reshape(1, key.shape[1], -1, query.shape[3]), key, value, scale=scale)
+    return output.reshape(query.shape), total.reshape(query.shape[:3])
 
 
 def attend_plainly(
