@@ -1,6 +1,6 @@
-"""Each way of calling an encoder program, beside the Python API under it, on Banking77's texts made distinct.
+"""Each way of calling an encoder program, beside the Python API under it, on a task's texts made distinct.
 
-python benchmarks/doors.py PROGRAM --data-dir DIR [--rows 1 1000 100000] [--job 50000 500000]
+python benchmarks/doors.py PROGRAM --data-dir DIR [--task banking77] [--rows 1 1000 100000] [--job 50000 500000]
 """
 
 import argparse
@@ -120,10 +120,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("program")
     parser.add_argument("--data-dir")
+    parser.add_argument("--task", default="banking77")
     parser.add_argument("--rows", type=int, nargs="*", default=[1, 1000, 100_000])
     parser.add_argument("--job", type=int, nargs="*", default=[50_000, 500_000])
     args = parser.parse_args()
-    real = [row.text for row in load_task(Inputs(task="banking77", data_dir=args.data_dir)).train]
+    real = [row.text for row in load_task(Inputs(task=args.task, data_dir=args.data_dir)).train]
     np.random.default_rng(0).shuffle(real)
     texts = [f"{real[at % len(real)]} {at // len(real)}" for at in range(max([5000, *args.rows, *args.job]))]
     with tempfile.TemporaryDirectory() as scratch:

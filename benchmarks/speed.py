@@ -60,8 +60,8 @@ def local(task: Task, args: argparse.Namespace) -> None:
             peers["generate, bf16"] = generation_peers.generate(SMALL_LM, torch.bfloat16)
         sides = {"ours": labels_from(program), "ours, exact neighbours": labels_from(exact)}
         sides |= {name: generation_peers.recipe(exact, sampler) for name, sampler in peers.items()}
-        most = dict.fromkeys(peers, 1) | {"llama.cpp, Q8_0": 2}
-        race(f"CARP, 16 demos, 5 votes, {SMALL_LM}", sides, sample(task.dev, 48, seed=0), most)
+        most = dict.fromkeys(peers, 1) | {"llama.cpp, Q8_0": 2, "ours, exact neighbours": 8}
+        race(f"CARP, 16 demos, 5 votes, {SMALL_LM}", sides, sample(task.dev, 144, seed=0), most)
     texts, targets = [row.text for row in task.dev], task.question.targets(task.dev)
     for name, side in {"shared blocks": program, "exact neighbours": exact}.items():
         demos = [tuple(brief.demos) for brief in side.retrieve(texts, None)]

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 import carp
 from carp import hardware
+from carp.lm.attention import HIDDEN, attend, in_chunks
 from carp.lm.decoding import is_quoting
 from carp.lm.local import LocalEngine
-from carp.lm.packed import HIDDEN, PackedRuntime, attend, attend_plainly
+from carp.lm.packed import PackedRuntime
 from carp.lm.runtimes import EncoderDecoderRuntime, Feed, PlainRuntime
 
 RUNTIMES = {
@@ -52,12 +53,14 @@ def test_shared_prompts_and_branches_give_the_models_own_logits(tiny, kind):
 
 
 @pytest.mark.parametrize(("masked", "causal"), [(False, False), (False, True), (True, True)])
-def test_attention_for_other_devices_agrees_with_the_cpus(masked, causal):
+def test_attention_in_chunks_agrees_with_the_fused_kernel(masked, causal):
     torch.manual_seed(0)
-    query, pairs = torch.randn(1, 6, 5, 8), torch.randn(2, 2, 5, 8)
-    mask = HIDDEN * (torch.rand(5, 5) > 0.5).fill_diagonal_(False) if masked else None
+    query, pairs = torch.randn(1, 6, 300, 8), torch.randn(2, 2, 300, 8)
+    mask = HIDDEN * (torch.rand(300, 300) > 0.5).fill_diagonal_(False) if masked else None
     expected = attend(query, pairs, mask, causal, 0.3)
-    torch.testing.assert_close(attend_plainly(query, *pairs.split(1), mask, causal, 0.3), expected)
+    torch.testing.assert_close(in_chunks(query, pairs, mask, causal, 0.3), expected)
+    rounded = attend(query.bfloat16(), pairs.bfloat16(), mask, causal, 0.3)
+    torch.testing.assert_close(rounded, expected, atol=0.05, rtol=0)
 
 
 def test_instructions_and_demos_are_read_once_for_all_texts(tiny):

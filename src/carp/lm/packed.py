@@ -14,12 +14,8 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
+from carp.lm.attention import HIDDEN, Attended, attend
 from carp.lm.runtimes import Cursor, Feed, Parts, Step
-
-HIDDEN = -1e9
-"""Added to a score. Unlike minus infinity, it leaves a finite result where a token sees nothing of a segment."""
-
-flash = torch._scaled_dot_product_flash_attention_for_cpu
 
 
 @dataclass(eq=False)
@@ -60,27 +56,6 @@ class Span:
     """Without one, own tokens see those before them, and the others see all."""
 
 
-def attend(query: Tensor, pairs: Tensor, mask: Tensor | None, causal: bool, scale: float) -> tuple[Tensor, Tensor]:
-    """Attention in fp32, and the log of each token's sum of weights, by which it merges with others."""
-    key, value = pairs.float().chunk(2)
-    if not query.is_cpu:
-        return attend_plainly(query, key, value, mask, causal, scale)
-    if causal or mask is not None:
-        return flash(query, key, value, is_causal=mask is None, attn_mask=mask, scale=scale)
-    # Heads that share their keys go through them together.
-    output, total = flash(query.reshape(1, key.shape[1], -1, query.shape[3]), key, value, scale=scale)
-    return output.reshape(query.shape), total.reshape(query.shape[:3])
-
-
-def attend_plainly(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float
-) -> tuple[Tensor, Tensor]:
-    scores = query.unflatten(1, (key.shape[1], -1)) @ key[:, :, None].mT * scale
-    if mask is not None or causal:
-        scores += scores.new_full(scores.shape[-2:], HIDDEN).triu(1) if mask is None else mask
-    return (scores.softmax(-1) @ value[:, :, None]).flatten(1, 2), scores.logsumexp(-1).flatten(1, 2)
-
-
 def tree_attention(
     module: Any,
     query: Tensor,
@@ -92,10 +67,10 @@ def tree_attention(
     places: Tensor,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    layer, exact, pairs = module.layer_idx, query.float(), torch.cat([key, value])
+    layer, pairs = module.layer_idx, torch.cat([key, value])
     scale, window = options.get("scaling") or query.shape[-1] ** -0.5, options.get("sliding_window")
 
-    def read(span: Span) -> tuple[Tensor, Tensor]:
+    def read(span: Span) -> Attended:
         segment, mask = span.segment, span.mask
         if span.own:
             segment.store(layer, module.config.num_hidden_layers, pairs[:, :, span.tokens])
@@ -103,7 +78,7 @@ def tree_attention(
             distance = places[span.tokens, None] - places.new_tensor(segment.positions)
             mask = HIDDEN * ((distance < 0) | (distance >= window)) + (0 if mask is None else mask)
         held = segment.blocks[key.shape[1], key.shape[3]][layer, :, :, : len(segment.positions)]
-        return attend(exact[:, :, span.tokens], held, mask, span.own, scale)
+        return attend(query[:, :, span.tokens], held, mask, span.own, scale)
 
     output, total = (torch.cat(parts, 2) for parts in zip(*(read(span) for span in spans if span.own), strict=True))
     for span in (span for span in spans if not span.own):
