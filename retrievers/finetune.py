@@ -39,35 +39,51 @@ def finetune(
     )
 
     device = hardware.device()
-    model = copy.deepcopy(encoder.weights).requires_grad_(True).to(device, torch.float32).train(training.dropout)
+    model = hardware.cast(copy.deepcopy(encoder.weights), device, hardware.float_type())
+    model.requires_grad_(True).train(training.dropout)
+    attention = model.config._attn_implementation
+    if device.type == "cpu" and model.dtype == torch.bfloat16:
+        model.set_attn_implementation("eager")  # the fused kernel gains nothing from bf16, and plain products do
     _freeze(model, training.frozen_share)
     weight, bias = (torch.tensor(part, device=device, requires_grad=True) for part in (start.weight, start.bias))
     # Smaller encoders want larger steps; the setting is for a width of 768.
     rate = training.learning_rate * max(1.0, (768 / model.config.hidden_size) ** 1.5)
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    groups: list[dict[str, Any]] = [{"params": trained}, {"params": [weight, bias], "lr": 3e-3}]
+    # Steps are too small for bf16, so the optimiser moves copies in fp32.
+    exact = {parameter: parameter.detach().float() for parameter in model.parameters() if parameter.requires_grad}
+    groups: list[dict[str, Any]] = [{"params": [*exact.values()]}, {"params": [weight, bias], "lr": 3e-3}]
     optimiser = torch.optim.AdamW(groups, lr=rate, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
     warm_up = max(1.0, 0.06 * len(plan))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min((s + 1) / warm_up, 1 - s / len(plan)))
     truth = torch.tensor(targets, dtype=torch.float32, device=device)
 
     def learn(size: int, part: list[int]) -> None:
-        with torch.autocast(device.type, torch.bfloat16, enabled=hardware.float_type() == torch.bfloat16):
-            vectors = encoder.run(model, [ids[at] for at in part])
+        vectors = encoder.run(model, [ids[at] for at in part])
         (loss_of(vectors @ weight.T + bias, truth[part], independent, smoothing=0.02) * len(part) / size).backward()
 
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         for batch in track(plan, "Fine-tuning the encoder"):
             in_halves_if_needed(partial(learn, len(batch)), batch)
-            torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
-            optimiser.step()
-            optimiser.zero_grad()
+            _step(optimiser, exact)
+            weight.grad = bias.grad = None
             schedule.step()
-    tuned = Encoder(model.to("cpu", torch.bfloat16).eval(), copy.deepcopy(encoder.tokenizer), encoder.reading)
-    del optimiser, schedule
+    model.set_attn_implementation(attention)
+    model = hardware.cast(model, torch.device("cpu"), torch.bfloat16).eval()
+    tuned = Encoder(model, copy.deepcopy(encoder.tokenizer), encoder.reading)
+    del optimiser, schedule, exact, groups
     hardware.release_memory()
     return tuned, Head(weight.detach().cpu().numpy(), bias.detach().cpu().numpy())
+
+
+@torch.no_grad()
+def _step(optimiser: torch.optim.Optimizer, exact: dict[torch.Tensor, torch.Tensor]) -> None:
+    for parameter, twin in exact.items():
+        if (gradient := parameter.grad) is not None:
+            twin.grad, parameter.grad = gradient.float() if twin.grad is None else twin.grad.copy_(gradient), None
+    torch.nn.utils.clip_grad_norm_(exact.values(), 1.0, foreach=True)
+    optimiser.step()
+    for parameter, twin in exact.items():
+        parameter.copy_(twin)
 
 
 def _plan(ids: Sequence[Sequence[int]], training: Training, rng: random.Random) -> list[list[int]]:

@@ -5,12 +5,15 @@ import functools
 import os
 import platform
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from carp.errors import CarpError
+
+Model = TypeVar("Model", bound=nn.Module)
 
 BLOCK = 64
 """Channels that one rotation mixes before they are rounded to 8 bits."""
@@ -144,7 +147,13 @@ def for_inference(load: Callable[[], nn.Module], faster: Callable[[nn.Module], L
                 if converted > 1 << 28:
                     donor, converted = load(), 0
                 model.set_submodule(name, kind(donor.get_submodule(name)))  # type: ignore[arg-type]
-    for parameter in model.parameters():
-        parameter.data = parameter.data.to(device(), float_type(), copy=True)
+    cast(model, device(), float_type())
     release_memory()
-    return model.to(device())
+    return model
+
+
+def cast(model: Model, place: torch.device, dtype: torch.dtype) -> Model:
+    """Give a model its own weights of a type. Buffers, such as rotary frequencies, keep their precision."""
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(place, dtype, copy=True)
+    return model.to(place)
