@@ -53,7 +53,9 @@ def test_a_random_lm_is_routed_around(auto, train):
     assert program.findings.metrics.lm_share == 0
     assert any("did not clearly help" in note for note in program.findings.notes)
     assert any("CARP" in candidate.name for candidate in program.findings.candidates)
-    assert program.findings.reasoned[0].prediction["reasoning"]
+    [case, *_] = program.findings.reasoned
+    assert case.prediction["reasoning"]
+    assert case.text not in [near["text"] for near in case.prediction["precedents"]]
 
 
 def test_an_accurate_lm_gets_the_hard_rows_also_after_loading(auto, tmp_path):

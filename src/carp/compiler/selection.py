@@ -38,11 +38,15 @@ class Trial:
     held: HeldOut
     opinions: list[Verdict] = field(default_factory=list)
 
+    @property
+    def name(self) -> str:
+        return "CARP" if self.program.writes else "direct LM score"
+
     def extend(self, rows: int) -> None:
         new = slice(len(self.opinions), rows)
         if texts := [row.text for row in self.held.rows[new]]:
             hints = np.array([verdict.scores for verdict in self.held.verdicts[new]])
-            self.opinions += self.program.opinions(texts, hints, f"Trying {type(self.program).__name__} on hard rows")
+            self.opinions += self.program.opinions(texts, hints, f"Trying hard rows: {self.name}")
 
     def evidence(self) -> tuple[list[int], list[np.ndarray]]:
         """The rows that the LM answered, and both sides' scores there."""
@@ -90,6 +94,8 @@ def choose(shop: Workshop, encoder: EncoderClassifier, held: HeldOut, carp: Prom
     for trial in (reasoned, direct):
         trial.extend(first)
     shop.reasoned = list(zip(held.rows, reasoned.opinions, strict=False))
+    for row, opinion in shop.reasoned:  # with few labels, a held-out row is also in the index
+        opinion.precedents = [near for near in opinion.precedents if near.example.text != row.text]
     carp_right = reasoned.outcome(first).right
     reasons = all(metrics.clearly_better(carp_right, other.right) for other in (held, direct.outcome(first)))
     if reasons and shop.pool_is_partial and carp.retriever:
@@ -144,7 +150,7 @@ def _likelier(outcome: HeldOut, baseline: HeldOut) -> bool:
 def _candidate(trial: Trial, rows: int, outcome: HeldOut, chosen: bool) -> Candidate:
     gain, error = metrics.paired_difference(outcome.right, trial.held.right)
     return Candidate(
-        name=f"encoder + {'CARP' if trial.program.writes else 'direct LM score'}" if rows else "encoder",
+        name=f"encoder + {trial.name}" if rows else "encoder",
         lm_share=rows / len(outcome.rows),
         prompt_tokens=sum(verdict.prompt_tokens for verdict in outcome.verdicts) / len(outcome.rows),
         accuracy=outcome.right.mean(),

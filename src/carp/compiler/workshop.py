@@ -177,4 +177,7 @@ class Workshop:
         if has_demos and self.settings.program != "auto":
             demos += f" ({self.settings.retriever} retriever)"
         votes = f" and a {self.settings.vote} vote of {program.votes}" * (program.votes > 1)
-        return f"{type(program).__name__} on {self.name(self.asker.lm(program.classify).model)} with {demos}{votes}"
+        model = self.name(self.asker.lm(program.classify).model)
+        if self.settings.program == "auto" and not program.writes:
+            return f"{model} for a direct label score"
+        return f"{type(program).__name__} on {model} with {demos}{votes}"

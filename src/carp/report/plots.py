@@ -54,7 +54,7 @@ def candidates(axes: Any, found: Findings, along: str, title: str) -> None:
         axes.plot(getattr(chosen, along), 100 * chosen.accuracy, "ko", markersize=13, fillstyle="none", label="chosen")
     axes.set(xlabel=title, ylabel="Held-out accuracy (%)")
     axes.margins(0.1)
-    axes.legend()
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
 
 
 @plot
@@ -88,13 +88,19 @@ def confusion(axes: Any, found: Findings) -> None:
 
 @plot
 def keyword_map(axes: Any, found: Findings) -> None:
-    axes.figure.set_size_inches(8, 6)
+    axes.figure.set_size_inches(9, 8)
     for at, label in enumerate(dict.fromkeys(label for _, label, _, _ in found.keyword_map)):
         own = [(word, x, y) for word, other, x, y in found.keyword_map if other == label]
         marker = "os^D"[at // 10 % 4]
         axes.scatter([x for _, x, _ in own], [y for _, _, y in own], 14, marker=marker, label=_short(label))
-        for word, x, y in own[:8]:
-            axes.annotate(_short(word), (x, y), (3, 2), textcoords="offset points", fontsize=7)
+    axes.autoscale_view()
+    written: list[Any] = []
+    for word, _, x, y in found.keyword_map:  # heaviest first, and only where there is room
+        text = axes.annotate(_short(word), (x, y), (3, 2), textcoords="offset points", fontsize=8)
+        if (box := text.get_window_extent()).count_overlaps(written):
+            text.remove()
+        else:
+            written.append(box)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     axes.set_axis_off()
 
