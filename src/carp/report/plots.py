@@ -54,7 +54,7 @@ def candidates(axes: Any, found: Findings, along: str, title: str) -> None:
         axes.plot(getattr(chosen, along), 100 * chosen.accuracy, "ko", markersize=13, fillstyle="none", label="chosen")
     axes.set(xlabel=title, ylabel="Held-out accuracy (%)")
     axes.margins(0.1)
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, columnspacing=0.8, handlelength=1.2)
 
 
 @plot
