@@ -18,9 +18,9 @@ import pytest
 from scripted import Reply
 
 import carp
-from carp.jobs.running import CHUNK_ROWS
 from carp.data.sources import records
 from carp.errors import ProviderStop
+from carp.jobs.running import CHUNK_ROWS
 from carp.journal import Journal
 
 TEXTS = [f"text {n}" for n in range(30)]
