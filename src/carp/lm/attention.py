@@ -20,8 +20,9 @@ def attend(query: Tensor, pairs: Tensor, mask: Tensor | None, causal: bool, scal
     """In fp32. Without a mask, `causal` tokens are the slots themselves, and each sees those before it."""
     # oneDNN would compile a product for each new shape, and masked parts grow with every step.
     if query.is_cpu and (pairs.dtype == torch.float32 or pairs.shape[2] < LONG or mask is not None):
+        key, value = pairs.float().chunk(2)
         return torch._scaled_dot_product_flash_attention_for_cpu(
-            query.float(), *pairs.float().chunk(2), is_causal=causal and mask is None, attn_mask=mask, scale=scale
+            query.float(), key, value, is_causal=causal and mask is None, attn_mask=mask, scale=scale
         )
     return in_chunks(query, pairs, mask, causal, scale)
 

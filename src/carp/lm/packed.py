@@ -32,7 +32,7 @@ class Segment:
 
     def __post_init__(self) -> None:
         self.start: int = self.above.end if self.above else 0
-        self.end = self.start + len(self.tokens)
+        self.end: int = self.start + len(self.tokens)
 
     def store(self, layer: int, layers: int, pairs: Tensor) -> None:
         """Put this step's keys and values in the last slots."""
