@@ -109,7 +109,7 @@ def test_a_full_disk_stops_a_job_that_then_resumes(scripted, tmp_path):
 
 def test_memory_does_not_grow_with_the_rows(tiny, tickets, tmp_path):
     program, peaks = carp.compile(train=tickets, program="encoder", encoder=tiny("bert")), []
-    for rows in (2 * CHUNK_ROWS, 5 * CHUNK_ROWS):
+    for rows in (2 * CHUNK_ROWS, 8 * CHUNK_ROWS):
         (tmp_path / "in.txt").write_text("".join(f"parcel {n}\n" for n in range(rows)))
         tracemalloc.start()
         carp.label_file(program, tmp_path / "in.txt", tmp_path / f"{rows}.jsonl")

@@ -172,12 +172,12 @@ class Workshop:
         return PurePath(model).name
 
     def describe(self, program: Prompted) -> str:
+        model = self.name(self.asker.lm(program.classify).model)
+        if self.settings.program == "auto" and not program.writes:
+            return f"{model} for a direct label score"
         has_demos = program.retriever and program.k and (program.retriever.pool or not program.writes)
         demos = f"{program.k} demos" if has_demos else "no demos"
         if has_demos and self.settings.program != "auto":
             demos += f" ({self.settings.retriever} retriever)"
         votes = f" and a {self.settings.vote} vote of {program.votes}" * (program.votes > 1)
-        model = self.name(self.asker.lm(program.classify).model)
-        if self.settings.program == "auto" and not program.writes:
-            return f"{model} for a direct label score"
         return f"{type(program).__name__} on {model} with {demos}{votes}"

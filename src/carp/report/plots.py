@@ -95,7 +95,7 @@ def keyword_map(axes: Any, found: Findings) -> None:
         axes.scatter([x for _, x, _ in own], [y for _, _, y in own], 14, marker=marker, label=_short(label))
     axes.autoscale_view()
     written: list[Any] = []
-    for word, _, x, y in found.keyword_map:  # heaviest first, and only where there is room
+    for word, _, x, y in found.keyword_map:  # each label's heaviest first, and only where there is room
         text = axes.annotate(_short(word), (x, y), (3, 2), textcoords="offset points", fontsize=8)
         if (box := text.get_window_extent()).count_overlaps(written):
             text.remove()
