@@ -14,6 +14,7 @@ from carp import hardware
 from carp.batching import batches_by_length
 from carp.data import Question, Row
 from carp.programs import EncoderClassifier
+from carp.settings import Training
 
 
 def sorted_pass(ours: EncoderClassifier) -> Side:
@@ -76,7 +77,7 @@ def trainer(
             folder,
             per_device_train_batch_size=32,
             per_device_eval_batch_size=64,
-            learning_rate=5e-5 * max(1.0, (768 / model.config.hidden_size) ** 1.5),
+            learning_rate=Training().rate_for(model.config.hidden_size),
             warmup_steps=0.06,
             bf16=hardware.float_type() == torch.bfloat16,
             use_cpu=hardware.device().type == "cpu",

@@ -46,8 +46,7 @@ def finetune(
         model.set_attn_implementation("eager")  # the fused kernel gains nothing from bf16, and plain products do
     _freeze(model, training.frozen_share)
     weight, bias = (torch.tensor(part, device=device, requires_grad=True) for part in (start.weight, start.bias))
-    # Smaller encoders want larger steps; the setting is for a width of 768.
-    rate = training.learning_rate * max(1.0, (768 / model.config.hidden_size) ** 1.5)
+    rate = training.rate_for(model.config.hidden_size)
     # Steps are too small for bf16, so the optimiser moves copies in fp32.
     exact = {parameter: parameter.detach().float() for parameter in model.parameters() if parameter.requires_grad}
     groups: list[dict[str, Any]] = [{"params": [*exact.values()]}, {"params": [weight, bias], "lr": 3e-3}]

@@ -41,6 +41,22 @@ def test_a_biased_expert_gets_its_say_and_a_random_teacher_none(seed):
     assert right[600:].mean() > (names.argmax(1) == labels).mean()
 
 
+@settings(max_examples=10)
+@given(st.integers(0, 1000))
+def test_whitening_makes_texts_of_one_label_neighbours_whatever_their_phrasing(seed):
+    labels, scores = world(seed, [0.5, 0.3, 0.2], rows=300)
+    vectors = np.hstack([scores(4.0), 12 * scores(0.0), *(scores(0.0) / 2 for _ in range(30))])
+
+    def purity(space):
+        return (labels[np.argsort(-space @ space.T)[:, 1:11]] == labels[:, None]).mean()
+
+    assert purity(consensus.whitened(vectors, np.eye(3)[labels])) > purity(consensus.recentred(vectors)) + 0.1
+
+
+def test_whitening_texts_that_are_all_alike_gives_finite_vectors():
+    assert np.isfinite(consensus.whitened(np.ones((40, 4), np.float32), np.tile([1.0, 0.0], (40, 1)))).all()
+
+
 def test_teachers_that_say_the_same_of_every_text_leave_valid_beliefs():
     beliefs = consensus.agree(np.ones((40, 4)), np.ones((40, 2)), {"stuck": np.tile([0.0, -9.0], (40, 1))})
     assert beliefs == pytest.approx(np.full((40, 2), 0.5))

@@ -14,6 +14,8 @@ from scipy.special import softmax
 ROWS_PER_LABEL = 15
 """With fewer texts than this for each label, what is fitted on them does more harm than good."""
 ROUNDS = 5
+SHRINKAGE = 2.0
+"""Mean variances that whitening adds to each one, so that it does not blow up noise."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,15 @@ def recentred(vectors: np.ndarray) -> np.ndarray:
     """Unit vectors without the direction that all of a task's texts share."""
     centred = vectors - vectors.mean(0)
     return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
+
+
+def whitened(vectors: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
+    """Unit vectors in which the ways that texts of one label differ, such as their phrasing, count for less."""
+    centred, beliefs = recentred(vectors), beliefs.astype(vectors.dtype)
+    centroids = beliefs.T @ centred / np.maximum(beliefs.sum(0), 1e-6)[:, None]
+    residuals = centred - beliefs @ centroids
+    variances, axes = np.linalg.eigh(residuals.T @ residuals)
+    return recentred(centred @ (axes / np.sqrt(variances.clip(0) + SHRINKAGE * variances.mean() + 1e-9)))
 
 
 def agree(vectors: np.ndarray, names: np.ndarray, others: Mapping[str, np.ndarray]) -> np.ndarray:

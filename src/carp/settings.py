@@ -24,12 +24,16 @@ class Training(BaseModel):
     epochs: int = Field(2, ge=1)
     batch_size: int = Field(32, ge=1)
     learning_rate: float = Field(5e-5, gt=0)
+    """For an encoder of width 768. A narrower one takes larger steps, and a wider one smaller."""
     frozen_share: float = Field(1 / 3, ge=0, lt=1)
     """The share of the layers, from the bottom, that stay as they are."""
     dropout: bool = False
     """On a CPU it takes a third of the time, and a short run does as well without it."""
     token_budget: int | None = Field(400_000, ge=1)
     """Training stops after reading this many tokens, so its time does not grow with the data."""
+
+    def rate_for(self, width: int) -> float:
+        return self.learning_rate * (768 / width) ** 1.5
 
 
 class Settings(BaseModel):
@@ -119,7 +123,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "encoder": "FacebookAI/roberta-large",
         "sentence_encoder": "princeton-nlp/sup-simcse-roberta-large",
         "encoder_tokens": 200,
-        "training": Training(epochs=5, learning_rate=2e-5, frozen_share=0, dropout=True, token_budget=None),
+        "training": Training(epochs=5, learning_rate=3e-5, frozen_share=0, dropout=True, token_budget=None),
         "pool": "all",
         "demo_words": 200,
         "calibration_rows": 128,

@@ -22,6 +22,7 @@ from carp.retrievers.index import search, searchable
 NAMES_SAY = 0.4
 """The weight of similarity to the label names, beside a head that is fitted on the labels."""
 GRAPH_NEIGHBOURS = 10
+ROUNDS = 3
 GOLD_WEIGHT = 3.0
 """Of a labelled row, beside a text that the head labelled itself."""
 
@@ -36,15 +37,20 @@ class Lesson:
     unlabelled: np.ndarray
 
     def head(self, kept: np.ndarray) -> Head:
-        """From the `kept` rows. Twice over, it labels the unlabelled texts with their neighbours' help, and learns."""
+        """From the `kept` rows. It then labels the unlabelled texts with their neighbours' help, and learns them.
+
+        After each round, the labels so far show better which texts are neighbours.
+        """
         vectors, truth = self.rows.vectors[kept], self.truth[kept]
         head = Head.fit(vectors, truth)
         head = Head(head.weight + self.names, head.bias - self.names @ vectors.mean(0))
         if len(self.unlabelled):
             both = np.vstack([vectors, self.unlabelled])
-            centred = consensus.recentred(both)
-            neighbours = search(searchable(centred), centred[len(vectors) :], GRAPH_NEIGHBOURS + 1)[1][:, 1:]
-            for _ in range(2):
+            space = consensus.recentred(both)
+            for again in range(ROUNDS):
+                if again:
+                    space = consensus.whitened(both, np.vstack([truth, self.beliefs]))
+                neighbours = search(searchable(space), space[len(vectors) :], GRAPH_NEIGHBOURS + 1)[1][:, 1:]
                 self.beliefs = consensus.propagate(truth, head(self.unlabelled), neighbours)
                 head = Head.fit(both, np.vstack([GOLD_WEIGHT * truth, self.beliefs]))
         return head

@@ -55,8 +55,9 @@ class LocalEngine(Shared):
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
         self._working = False
+        self.encode = functools.lru_cache(256)(self._encode)  # a prompt is measured, then sent once for each vote
 
-    def encode(self, system: str | None, messages: tuple[lm15.Message, ...]) -> tuple[int, ...]:
+    def _encode(self, system: str | None, messages: tuple[lm15.Message, ...]) -> tuple[int, ...]:
         """A conversation as tokens. The model's control tokens stay plain text inside a message."""
         turns = [("system", system)] * bool(system) + [(message.role, message.text) for message in messages]
         chat = [{"role": role, "content": as_plain_text(text or "", self.tokenizer)} for role, text in turns]
