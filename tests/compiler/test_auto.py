@@ -72,6 +72,21 @@ def test_with_few_labels_an_accurate_lm_is_used_too(auto):
     assert auto(knowing, rows=100)[0].findings.metrics.accuracy > 0.9
 
 
+def test_with_few_labels_an_lm_that_taught_gets_the_unsure_rows_and_one_that_guessed_none(auto, tmp_path):
+    data = {"rows": 16, "unlabelled": [text for text, _ in rows_of(600, 7, coded=0.1)], "test": rows_of(300, 1, 0.1)}
+    data["encoder"] = "sentence-transformers/all-MiniLM-L6-v2"
+    program, server = auto(knowing, out=tmp_path / "program", **data)
+    metrics, loaded = program.findings.metrics, carp.load(tmp_path / "program", api_base=server.url)
+    assert any("as it taught well" in note for note in program.findings.notes)
+    assert 0.05 < metrics.lm_share < 0.3
+    alone = program.classifier.encoder.predict([text for text, _ in data["test"]])
+    assert metrics.accuracy > np.mean([p.label == label for p, (_, label) in zip(alone, data["test"], strict=True)])
+    assert loaded.evaluate(data["test"]).accuracy == metrics.accuracy
+    carp.recalibrate(loaded)
+    assert loaded.evaluate(data["test"]).accuracy > 0.9
+    assert auto(guessing, **data)[0].findings.metrics.lm_share == 0
+
+
 def test_an_lm_that_is_right_only_after_reasoning_makes_carp_the_choice(auto, tmp_path):
     program, server = auto(lambda asked: (knowing if asked.reasons else guessing)(asked), out=tmp_path / "program")
     assert [candidate.name for candidate in program.findings.candidates if candidate.chosen] == ["encoder + CARP"]

@@ -23,13 +23,13 @@ def has_few_labels(shop: Workshop) -> bool:
 
 def build(shop: Workshop) -> tuple[Classifier, HeldOut]:
     few = has_few_labels(shop)
-    encoder, held = few_labels.build(shop) if few else named.build_encoder(shop)
+    encoder, held, taught = few_labels.build(shop) if few else (*named.build_encoder(shop), None)
     summary, tried = shop.findings.program, selection.first_trial(len(held.rows), shop.settings)
     trial = [] if shop.settings.optimizer else [row.text for row in held.hardest_first().rows[:tried]]
     carp = shop.prompted("carp", encoder.retriever, trial)
     if seen := set(optimise(shop, carp, held.rows)):
         held = held.subset([at for at, row in enumerate(held.rows) if row not in seen])
-    winner, answers = selection.choose(shop, encoder, held, carp)
+    winner, answers = selection.choose(shop, encoder, held, carp, taught)
     if not few and shop.task.unlabelled and isinstance(winner, Cascade):
         return _distil(shop, winner, answers, carp, summary)
     return winner, answers

@@ -13,7 +13,7 @@ from carp.compiler.workshop import Workshop
 from carp.data import Row
 from carp.data.sources import listed
 from carp.data.task import hold_out
-from carp.programs import EncoderClassifier, Verdict
+from carp.programs import EncoderClassifier, Routing, Verdict
 from carp.programs.encoder import neighbour_vote
 from carp.progress import track
 from carp.retrievers import Head, Index, finetune
@@ -56,7 +56,8 @@ class Lesson:
         return head
 
 
-def build(shop: Workshop) -> tuple[EncoderClassifier, HeldOut]:
+def build(shop: Workshop) -> tuple[EncoderClassifier, HeldOut, Routing | None]:
+    """There is a routing to the LM if that was a teacher."""
     settings = shop.settings
     rows, shop.held = hold_out(shop.task, share=0, most=0, seed=0)  # dev rows, if there are any
     check_certifiable(shop, len(shop.held or rows))
@@ -69,7 +70,7 @@ def build(shop: Workshop) -> tuple[EncoderClassifier, HeldOut]:
         if panel.consult_lm():
             shop.held = shop.held or rows
             program = panel.student(f"a head on {len(rows):,} labelled rows")
-            return program, HeldOut.judged_by(program, shop.held)
+            return program, HeldOut.judged_by(program, shop.held), panel.routing(program)
         lesson.unlabelled = panel.vectors
 
     held, calibration = (None, None) if shop.held else _out_of_fold(shop, rows, lesson)
@@ -87,7 +88,7 @@ def build(shop: Workshop) -> tuple[EncoderClassifier, HeldOut]:
     program.calibration = program.calibration or calibration
     shop.findings.program = f"{how} on {len(rows):,} rows and the label names"
     shop.findings.program += f", and self-trained on {len(texts):,} unlabelled texts" * bool(texts)
-    return program, held or HeldOut.judged_by(program, shop.held)
+    return program, held or HeldOut.judged_by(program, shop.held), None
 
 
 def _out_of_fold(shop: Workshop, rows: list[Row], lesson: Lesson) -> tuple[HeldOut, Calibration | None]:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from carp import consensus
+from carp.calibration import Calibration
 from carp.compiler import teachers
 from carp.compiler.workshop import Workshop
 from carp.data import fold
 from carp.errors import Unavailable
 from carp.lm import local_engine
-from carp.programs import EncoderClassifier
+from carp.programs import EncoderClassifier, Routing
 from carp.retrievers import Encoder, Example, Head, Index, finetune
 
 TRIAL_ROWS = 100
@@ -20,6 +21,8 @@ UNSURE_SHARE = 0.35
 """The most texts that a costly teacher is asked about, beyond its trial."""
 FAITHFUL = 0.97
 """A head on frozen vectors is student enough if it agrees with the teachers on this share of unseen texts."""
+ASKED_AGAIN = 0.12
+"""Of the texts that a student has learnt. It is less sure of new ones, so more of those go to the LM."""
 LM = "the LM"
 
 
@@ -95,6 +98,17 @@ class Panel:
         labels = self.beliefs.argmax(1).tolist()
         examples = [Example(text, label, model_labelled=True) for text, label in zip(self.texts, labels, strict=True)]
         return shop.encoder_classifier(encoder, head, Index(examples, vectors))
+
+    def routing(self, student: EncoderClassifier) -> Routing:
+        """For sending a student's least sure texts back to the LM, with the say and the bias that it had here."""
+        confidence = np.exp(student.scores(self.texts, student.retriever.rows.vectors).max(1))
+        teacher = consensus.Teacher.fit(self.others[LM], self.beliefs)
+        weight = teacher.weight / 2  # the student has heard some of it already
+        return Routing(
+            gate=np.quantile(confidence, ASKED_AGAIN),
+            fusion=Calibration(weights=(1.0, weight), bias=tuple(-weight * teacher.bias)),
+            fingerprint=teachers.direct_program(self.shop).fingerprint(),
+        )
 
     def _unsure(self, tokens: int) -> np.ndarray:
         rest = len(self.trial) + np.argsort(self.beliefs[len(self.trial) :].max(1), kind="stable")

@@ -26,6 +26,8 @@ SHARES = (0.09, 0.18, 0.4, 1.0)
 FEWEST = 16
 FEW = 200
 """With fewer held-out rows, accuracy cannot show a gain of a few points, and likelihood decides instead."""
+WORTHWHILE = 0.01
+"""The gain in accuracy on one band of rows for which the LM is tried on the next, surer one."""
 CLEAR_GAIN = 2.0
 """In log-likelihood, out of fold."""
 
@@ -81,8 +83,13 @@ def first_trial(held: int, settings: Settings) -> int:
     return min(held, max(FEWEST, min(settings.calibration_rows, held // 4)))
 
 
-def choose(shop: Workshop, encoder: EncoderClassifier, held: HeldOut, carp: Prompted) -> tuple[Classifier, HeldOut]:
-    """The winner and its held-out answers. Each candidate goes into the findings."""
+def choose(
+    shop: Workshop, encoder: EncoderClassifier, held: HeldOut, carp: Prompted, taught: Routing | None = None
+) -> tuple[Classifier, HeldOut]:
+    """The winner and its held-out answers. Each candidate goes into the findings.
+
+    Where the LM was the encoder's teacher, the `taught` routing stands unless the rows can tell otherwise.
+    """
     held = held.hardest_first()
     total, settings = len(held.rows), shop.settings
     if total < FEWEST:
@@ -109,21 +116,27 @@ def choose(shop: Workshop, encoder: EncoderClassifier, held: HeldOut, carp: Prom
     outcomes = {0: held} | {rows: trial.outcome(rows) for rows in sizes}
     best = max(outcomes.values(), key=lambda outcome: outcome.right.sum())
     rows = next(rows for rows, outcome in outcomes.items() if not metrics.clearly_better(best.right, outcome.right))
-    if not rows and total < FEW:
+    undecided = not rows and total < FEW
+    if undecided and not taught:
         rows = next((size for size in sizes if _likelier(outcomes[size], held)), 0)
-    shop.findings.candidates = [
-        *(_candidate(trial, size, outcome, chosen=size == rows) for size, outcome in outcomes.items()),
-        _candidate(rival, first, rival.outcome(first), chosen=False),
-    ]
-    if not rows:
+    measured = [*((trial, outcome) for outcome in outcomes.values()), (rival, rival.outcome(first))]
+    cascade, answers = Cascade(encoder, trial.program, trial.routing(rows)) if rows else None, outcomes[rows]
+    if undecided and taught:
+        outcome = HeldOut.judged_by(default := Cascade(encoder, direct.program, taught), held.rows)
+        measured.insert(1, (direct, outcome))
+        if not metrics.clearly_better(held.right, outcome.right):
+            cascade, answers = default, outcome
+            shop.note(f"{total} held-out rows cannot show whether the LM helps. It is called, as it taught well.")
+    shop.findings.candidates = [_candidate(by, outcome, chosen=outcome is answers) for by, outcome in measured]
+    if not cascade:
         shop.note("The LM did not clearly help on held-out rows, so it is called only to explain (--explain).")
         return encoder, held
-    shop.findings.program += f"; its least sure rows also go to {shop.describe(trial.program)}"
-    trial.program.held = [
+    shop.findings.program += f"; its least sure rows also go to {shop.describe(cascade.prompted)}"
+    cascade.prompted.held = [
         HeldRow(text=row.text, label=label, encoder_scores=np.asarray(verdict.scores).tolist())
         for row, label, verdict in zip(held.rows, held.targets.tolist(), held.verdicts, strict=True)
     ]
-    return Cascade(encoder, trial.program, trial.routing(rows)), outcomes[rows]
+    return cascade, answers
 
 
 def _explore(trial: Trial, sizes: Sequence[int]) -> list[int]:
@@ -131,7 +144,7 @@ def _explore(trial: Trial, sizes: Sequence[int]) -> list[int]:
     encoder = trial.held.right
     for at, (before, rows) in enumerate(zip([0, *sizes], sizes, strict=False)):
         trial.extend(rows)
-        gained = trial.outcome(rows).right[before:rows].sum() > encoder[before:rows].sum()
+        gained = trial.outcome(rows).right[before:rows].mean() > encoder[before:rows].mean() + WORTHWHILE
         if len(encoder) >= FEW and not (gained and (~encoder[rows:]).sum() > 2):
             return list(sizes[: at + 1])
     return list(sizes)
@@ -147,11 +160,11 @@ def _likelier(outcome: HeldOut, baseline: HeldOut) -> bool:
     )
 
 
-def _candidate(trial: Trial, rows: int, outcome: HeldOut, chosen: bool) -> Candidate:
+def _candidate(trial: Trial, outcome: HeldOut, chosen: bool) -> Candidate:
     gain, error = metrics.paired_difference(outcome.right, trial.held.right)
     return Candidate(
-        name=f"encoder + {trial.name}" if rows else "encoder",
-        lm_share=rows / len(outcome.rows),
+        name=f"encoder + {trial.name}" if outcome is not trial.held else "encoder",
+        lm_share=outcome.lm_share,
         prompt_tokens=sum(verdict.prompt_tokens for verdict in outcome.verdicts) / len(outcome.rows),
         accuracy=outcome.right.mean(),
         gain_interval=(gain - metrics.Z * error, gain + metrics.Z * error),
