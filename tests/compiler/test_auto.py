@@ -72,12 +72,21 @@ def test_with_few_labels_an_accurate_lm_is_used_too(auto):
     assert auto(knowing, rows=100)[0].findings.metrics.accuracy > 0.9
 
 
+def test_with_too_few_rows_to_show_a_gain_the_lms_scores_decide(auto):
+    data = {"train": [*rows_of(22, 0, coded=0), *rows_of(2, 4, coded=1)], "test": rows_of(300, 1, 0.1)}
+    data["encoder"] = "sentence-transformers/all-MiniLM-L6-v2"
+    good, random_lm = (auto(script, **data)[0].findings for script in (knowing, guessing))
+    assert any("tells the labels apart well" in note for note in good.notes)
+    assert random_lm.metrics.lm_share == 0 < good.metrics.lm_share < 0.4
+    assert good.metrics.accuracy > random_lm.metrics.accuracy
+
+
 def test_with_few_labels_an_lm_that_taught_gets_the_unsure_rows_and_one_that_guessed_none(auto, tmp_path):
     data = {"rows": 16, "unlabelled": [text for text, _ in rows_of(600, 7, coded=0.1)], "test": rows_of(300, 1, 0.1)}
     data["encoder"] = "sentence-transformers/all-MiniLM-L6-v2"
     program, server = auto(knowing, out=tmp_path / "program", **data)
     metrics, loaded = program.findings.metrics, carp.load(tmp_path / "program", api_base=server.url)
-    assert any("as it taught well" in note for note in program.findings.notes)
+    assert any("tells the labels apart well" in note for note in program.findings.notes)
     assert 0.05 < metrics.lm_share < 0.3
     alone = program.classifier.encoder.predict([text for text, _ in data["test"]])
     assert metrics.accuracy > np.mean([p.label == label for p, (_, label) in zip(alone, data["test"], strict=True)])

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from carp import consensus
-from carp.calibration import Calibration
 from carp.compiler import teachers
 from carp.compiler.workshop import Workshop
 from carp.data import fold
@@ -103,12 +102,8 @@ class Panel:
         """For sending a student's least sure texts back to the LM, with the say and the bias that it had here."""
         confidence = np.exp(student.scores(self.texts, student.retriever.rows.vectors).max(1))
         teacher = consensus.Teacher.fit(self.others[LM], self.beliefs)
-        weight = teacher.weight / 2  # the student has heard some of it already
-        return Routing(
-            gate=np.quantile(confidence, ASKED_AGAIN),
-            fusion=Calibration(weights=(1.0, weight), bias=tuple(-weight * teacher.bias)),
-            fingerprint=teachers.direct_program(self.shop).fingerprint(),
-        )
+        gate = float(np.quantile(confidence, ASKED_AGAIN))
+        return teachers.routing(teachers.direct_program(self.shop), teacher, gate)
 
     def _unsure(self, tokens: int) -> np.ndarray:
         rest = len(self.trial) + np.argsort(self.beliefs[len(self.trial) :].max(1), kind="stable")

@@ -16,6 +16,7 @@ from carp.calibration import FEWEST_TO_CALIBRATE, Calibration, cross_fitted
 from carp.compiler import teachers
 from carp.compiler.held_out import HeldOut
 from carp.compiler.workshop import Workshop
+from carp.consensus import Teacher
 from carp.programs import Cascade, Classifier, EncoderClassifier, Prompted, Routing, Verdict
 from carp.programs.prompted import HeldRow
 from carp.report import Candidate
@@ -25,11 +26,11 @@ SHARES = (0.09, 0.18, 0.4, 1.0)
 """Of the rows, those that a candidate sends to the LM."""
 FEWEST = 16
 FEW = 200
-"""With fewer held-out rows, accuracy cannot show a gain of a few points, and likelihood decides instead."""
+"""With fewer held-out rows, accuracy cannot show a gain of a few points, and the scores decide instead."""
+DEFAULT_SHARE = 0.2
+"""Of the rows, those that then go to an LM whose scores are the better ones."""
 WORTHWHILE = 0.01
 """The gain in accuracy on one band of rows for which the LM is tried on the next, surer one."""
-CLEAR_GAIN = 2.0
-"""In log-likelihood, out of fold."""
 
 
 @dataclass
@@ -96,37 +97,23 @@ def choose(
         shop.note(f"{total} held-out rows are too few to tell whether the LM helps, so it is not called.")
         return encoder, held
 
-    direct, reasoned = Trial(teachers.direct_program(shop), held), Trial(carp, held)
-    first = first_trial(total, settings)
-    for trial in (reasoned, direct):
-        trial.extend(first)
-    shop.reasoned = list(zip(held.rows, reasoned.opinions, strict=False))
-    for row, opinion in shop.reasoned:  # with few labels, a held-out row is also in the index
-        opinion.precedents = [near for near in opinion.precedents if near.example.text != row.text]
-    carp_right = reasoned.outcome(first).right
-    reasons = all(metrics.clearly_better(carp_right, other.right) for other in (held, direct.outcome(first)))
-    if reasons and shop.pool_is_partial and carp.retriever:
-        shop.new_pool(carp.retriever)
-        reasoned = Trial(carp, held)
-    trial, rival = (reasoned, direct) if reasons else (direct, reasoned)
+    direct, first = Trial(teachers.direct_program(shop), held), first_trial(total, settings)
+    trial, rival = _ranked(shop, direct, Trial(carp, held), first)
     texts = [row.text for row in held.rows]
-    most = 4 * first if reasons else teachers.affordable(texts, settings.teacher_tokens, settings.context)
+    most = teachers.affordable(texts, settings.teacher_tokens, settings.context) if trial is direct else 4 * first
     sizes = _explore(trial, sorted({min(max(math.ceil(share * total), FEWEST), max(most, first)) for share in SHARES}))
 
     outcomes = {0: held} | {rows: trial.outcome(rows) for rows in sizes}
     best = max(outcomes.values(), key=lambda outcome: outcome.right.sum())
     rows = next(rows for rows, outcome in outcomes.items() if not metrics.clearly_better(best.right, outcome.right))
-    undecided = not rows and total < FEW
-    if undecided and not taught:
-        rows = next((size for size in sizes if _likelier(outcomes[size], held)), 0)
     measured = [*((trial, outcome) for outcome in outcomes.values()), (rival, rival.outcome(first))]
     cascade, answers = Cascade(encoder, trial.program, trial.routing(rows)) if rows else None, outcomes[rows]
-    if undecided and taught:
-        outcome = HeldOut.judged_by(default := Cascade(encoder, direct.program, taught), held.rows)
+    if not rows and total < FEW and (routing := taught or _by_separation(direct)):
+        outcome = HeldOut.judged_by(default := Cascade(encoder, direct.program, routing), held.rows)
         measured.insert(1, (direct, outcome))
         if not metrics.clearly_better(held.right, outcome.right):
             cascade, answers = default, outcome
-            shop.note(f"{total} held-out rows cannot show whether the LM helps. It is called, as it taught well.")
+            shop.note(f"{total} held-out rows cannot show a gain. The LM is called, as it tells the labels apart well.")
     shop.findings.candidates = [_candidate(by, outcome, chosen=outcome is answers) for by, outcome in measured]
     if not cascade:
         shop.note("The LM did not clearly help on held-out rows, so it is called only to explain (--explain).")
@@ -137,6 +124,23 @@ def choose(
         for row, label, verdict in zip(held.rows, held.targets.tolist(), held.verdicts, strict=True)
     ]
     return cascade, answers
+
+
+def _ranked(shop: Workshop, direct: Trial, reasoned: Trial, rows: int) -> tuple[Trial, Trial]:
+    """Both answer the hardest `rows`. CARP leads, now with its whole pool, if it beats the other and the encoder."""
+    held, carp = reasoned.held, reasoned.program
+    for trial in (reasoned, direct):
+        trial.extend(rows)
+    shop.reasoned = list(zip(held.rows, reasoned.opinions, strict=False))
+    for row, opinion in shop.reasoned:  # with few labels, a held-out row is also in the index
+        opinion.precedents = [near for near in opinion.precedents if near.example.text != row.text]
+    right = reasoned.outcome(rows).right
+    if not all(metrics.clearly_better(right, other.right) for other in (held, direct.outcome(rows))):
+        return direct, reasoned
+    if shop.pool_is_partial and carp.retriever:
+        shop.new_pool(carp.retriever)
+        return Trial(carp, held), direct
+    return reasoned, direct
 
 
 def _explore(trial: Trial, sizes: Sequence[int]) -> list[int]:
@@ -150,14 +154,18 @@ def _explore(trial: Trial, sizes: Sequence[int]) -> list[int]:
     return list(sizes)
 
 
-def _likelier(outcome: HeldOut, baseline: HeldOut) -> bool:
-    def log_likelihood(held: HeldOut) -> float:
-        scores = np.array([verdict.scores for verdict in held.verdicts])
-        return float(np.maximum(scores[range(len(scores)), held.targets], -7).sum())
+def _by_separation(trial: Trial) -> Routing | None:
+    """A routing if the LM's scores tell the labels apart more clearly than the encoder's do.
 
-    return (
-        outcome.right.sum() > baseline.right.sum() and log_likelihood(outcome) > log_likelihood(baseline) + CLEAR_GAIN
-    )
+    Every row's scores bear on that, while accuracy rests on the few rows that one side gets wrong.
+    """
+    answered, sources = trial.evidence()
+    if trial.program.shortlists or len(answered) < FEWEST:
+        return None
+    truth = np.eye(len(trial.program.question.labels))[trial.held.targets[answered]]
+    encoder, lm = (Teacher.fit(scores, truth) for scores in sources)
+    gate = float(np.quantile(trial.held.confidence, DEFAULT_SHARE))
+    return teachers.routing(trial.program, lm, gate) if lm.separation > encoder.separation else None
 
 
 def _candidate(trial: Trial, outcome: HeldOut, chosen: bool) -> Candidate:

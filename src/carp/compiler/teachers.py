@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from carp.calibration import Calibration
 from carp.compiler.workshop import Workshop
+from carp.consensus import Teacher
 from carp.data import Labels
 from carp.data.task import first_words
 from carp.knowledge.keywords import MaskedLM
 from carp.knowledge.space import ConceptSpace
 from carp.knowledge.vectors import load_vectors
-from carp.programs import ConceptZeroShot, Vanilla
+from carp.programs import ConceptZeroShot, Prompted, Routing, Vanilla
 from carp.retrievers import Encoder, Head
 
 NAME_SHARPNESS = 8.0
@@ -44,6 +46,13 @@ def concept_program(shop: Workshop, encoder: Encoder | None = None) -> ConceptZe
 def direct_program(shop: Workshop) -> Vanilla:
     """The LM's own view, without the encoder's demos, so that it is independent evidence."""
     return Vanilla(shop.question, shop.asker, None, k=0, votes=1)
+
+
+def routing(program: Prompted, teacher: Teacher, gate: float) -> Routing:
+    """Adds a teacher's evidence to an encoder's scores, at half weight, as the two are not independent."""
+    weight = teacher.weight / 2
+    fusion = Calibration(weights=(1.0, weight), bias=tuple(-weight * teacher.bias))
+    return Routing(gate=gate, fusion=fusion, fingerprint=program.fingerprint())
 
 
 def lm_scores(program: Vanilla, texts: Sequence[str], hints: np.ndarray, title: str) -> np.ndarray:
