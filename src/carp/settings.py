@@ -11,6 +11,7 @@ PresetName = Literal["fast", "balanced", "paper"]
 RetrieverName = Literal["finetuned", "simcse", "random"]
 OptimizerName = Literal["gepa", "miprov2"]
 VoteName = Literal["majority", "weighted"]
+Preference = Literal["cost", "accuracy"]
 
 LOCAL = "local/"
 """Starts the name of an LM that runs in this process."""
@@ -43,6 +44,8 @@ class Settings(BaseModel):
 
     program: ProgramName = "auto"
     preset: PresetName = "fast"
+    prefer: Preference = "cost"
+    """What `auto` goes by among candidates that held-out accuracy cannot tell apart."""
     seed: int = Field(0, ge=0)
     per_class: int | None = Field(None, ge=0)
     limit: int | None = Field(None, ge=1)

@@ -68,6 +68,14 @@ def test_an_accurate_lm_gets_the_hard_rows_also_after_loading(auto, tmp_path):
     assert not server.requests[-1].reasons
 
 
+def test_preferring_accuracy_buys_a_gain_too_small_for_held_out_accuracy_to_show(auto):
+    coded = [row for label in WORDS for row in [row for row in rows_of(20, 4, coded=1) if row[1] == label][:2]]
+    data = {"train": rows_of(500, 0, coded=0), "dev": [*rows_of(200, 3, coded=0), *coded]}
+    cheap, best = (auto(knowing, prefer=prefer, **data)[0].findings.metrics for prefer in ("cost", "accuracy"))
+    assert cheap.lm_share == 0 < best.lm_share
+    assert best.accuracy > cheap.accuracy
+
+
 def test_with_few_labels_an_accurate_lm_is_used_too(auto):
     assert auto(knowing, rows=100)[0].findings.metrics.accuracy > 0.9
 

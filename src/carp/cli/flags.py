@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from carp.errors import CarpError
-from carp.settings import OptimizerName, PresetName, ProgramName, RetrieverName, VoteName
+from carp.settings import OptimizerName, Preference, PresetName, ProgramName, RetrieverName, VoteName
 
 Command = Callable[..., None]
 
@@ -55,6 +55,7 @@ def compile_flags(
     data_dir: Annotated[Path | None, flag("Built-in tasks as TASK/SPLIT.jsonl.gz (or CARP_DATA_DIR).", "DIR")] = None,
     program: Annotated[ProgramName | None, flag("What to build. Default: auto.")] = None,
     preset: Annotated[PresetName | None, flag("Default: fast on a CPU, balanced on CUDA or an API.")] = None,
+    prefer: Annotated[Preference | None, flag("What auto goes by where candidates are close. Default: cost.")] = None,
     lm: LM = None,
     api_base: ApiBase = None,
     encoder: Encoder = None,

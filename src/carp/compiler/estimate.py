@@ -88,7 +88,7 @@ def estimate(shop: Workshop, price: str | tuple[float, float] | None) -> Estimat
 def _auto(shop: Workshop, test: list[str]) -> list[tuple[Cost, Cost]]:
     """Each step's usual cost, and its cost if the compile finds that the LM helps wherever it is tried."""
     settings, task, direct = shop.settings, shop.task, teachers.direct_program(shop)
-    steps, share = [], selection.SHARES[1]
+    steps, share = [], 1.0 if settings.prefer == "accuracy" else selection.SHARES[1]
     if texts := panel.texts_to_learn(shop, task.unlabelled):
         texts = [teachers.excerpt(text) for text in texts[: panel.TRIAL_ROWS + int(panel.UNSURE_SHARE * len(texts))]]
         taught = _asking(direct, texts[: teachers.affordable(texts, settings.teacher_tokens, settings.context)])

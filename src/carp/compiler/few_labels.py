@@ -47,12 +47,12 @@ class Lesson:
         if len(self.unlabelled):
             both = np.vstack([vectors, self.unlabelled])
             space = consensus.recentred(both)
-            for again in range(ROUNDS):
-                if again:
-                    space = consensus.whitened(both, np.vstack([truth, self.beliefs]))
+            for left in reversed(range(ROUNDS)):
                 neighbours = search(searchable(space), space[len(vectors) :], GRAPH_NEIGHBOURS + 1)[1][:, 1:]
                 self.beliefs = consensus.propagate(truth, head(self.unlabelled), neighbours)
                 head = Head.fit(both, np.vstack([GOLD_WEIGHT * truth, self.beliefs]))
+                if left:
+                    space = consensus.whitened(both, np.vstack([truth, self.beliefs]))
         return head
 
 

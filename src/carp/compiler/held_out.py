@@ -34,6 +34,12 @@ class HeldOut:
         return np.array([verdict.label for verdict in self.verdicts]) == self.targets
 
     @property
+    def log_likelihood(self) -> float:
+        """Of the gold labels. A floor keeps a mislabelled row from outweighing many others."""
+        scores = np.array([verdict.scores for verdict in self.verdicts])
+        return float(np.maximum(scores[range(len(scores)), self.targets], -7).sum())
+
+    @property
     def lm_share(self) -> float:
         return float(np.mean([verdict.prompt_tokens > 0 for verdict in self.verdicts]))
 

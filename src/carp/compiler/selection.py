@@ -101,11 +101,9 @@ def choose(
     trial, rival = _ranked(shop, direct, Trial(carp, held), first)
     texts = [row.text for row in held.rows]
     most = teachers.affordable(texts, settings.teacher_tokens, settings.context) if trial is direct else 4 * first
-    sizes = _explore(trial, sorted({min(max(math.ceil(share * total), FEWEST), max(most, first)) for share in SHARES}))
+    sizes = sorted({min(max(math.ceil(share * total), FEWEST), max(most, first)) for share in SHARES})
+    rows, outcomes = (_likeliest if settings.prefer == "accuracy" and total >= FEW else _cheapest)(trial, sizes)
 
-    outcomes = {0: held} | {rows: trial.outcome(rows) for rows in sizes}
-    best = max(outcomes.values(), key=lambda outcome: outcome.right.sum())
-    rows = next(rows for rows, outcome in outcomes.items() if not metrics.clearly_better(best.right, outcome.right))
     measured = [*((trial, outcome) for outcome in outcomes.values()), (rival, rival.outcome(first))]
     cascade, answers = Cascade(encoder, trial.program, trial.routing(rows)) if rows else None, outcomes[rows]
     if not rows and total < FEW and (routing := taught or _by_separation(direct)):
@@ -118,7 +116,8 @@ def choose(
     if not cascade:
         shop.note("The LM did not clearly help on held-out rows, so it is called only to explain (--explain).")
         return encoder, held
-    shop.findings.program += f"; its least sure rows also go to {shop.describe(cascade.prompted)}"
+    which = "all rows" if cascade.routing.gate > 1 else "its least sure rows"
+    shop.findings.program += f"; {which} also go to {shop.describe(cascade.prompted)}"
     cascade.prompted.held = [
         HeldRow(text=row.text, label=label, encoder_scores=np.asarray(verdict.scores).tolist())
         for row, label, verdict in zip(held.rows, held.targets.tolist(), held.verdicts, strict=True)
@@ -141,6 +140,20 @@ def _ranked(shop: Workshop, direct: Trial, reasoned: Trial, rows: int) -> tuple[
         shop.new_pool(carp.retriever)
         return Trial(carp, held), direct
     return reasoned, direct
+
+
+def _cheapest(trial: Trial, sizes: Sequence[int]) -> tuple[int, dict[int, HeldOut]]:
+    """The fewest rows for the LM that the best number does not clearly beat, and each number's outcome."""
+    outcomes = {0: trial.held} | {rows: trial.outcome(rows) for rows in _explore(trial, sizes)}
+    best = max(outcomes.values(), key=lambda outcome: outcome.right.sum())
+    return min(rows for rows in outcomes if not metrics.clearly_better(best.right, outcomes[rows].right)), outcomes
+
+
+def _likeliest(trial: Trial, sizes: Sequence[int]) -> tuple[int, dict[int, HeldOut]]:
+    """The same whatever the cost. Likelihood shows smaller gains than accuracy can."""
+    trial.extend(sizes[-1])
+    outcomes = {0: trial.held} | {rows: trial.outcome(rows) for rows in sizes}
+    return max(outcomes, key=lambda rows: outcomes[rows].log_likelihood), outcomes
 
 
 def _explore(trial: Trial, sizes: Sequence[int]) -> list[int]:
