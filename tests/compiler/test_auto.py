@@ -10,6 +10,7 @@ from scripted import answer
 import carp
 from carp.abstention import certified_confidence, rows_needed
 from carp.data.language import other_language
+from carp.programs import Routing
 
 WORDS = {"money": ["invoice", "payment", "card"], "post": ["parcel", "driver", "courier"]}
 
@@ -89,6 +90,15 @@ def test_with_too_few_rows_to_show_a_gain_the_lms_scores_decide(auto):
     assert good.metrics.accuracy > random_lm.metrics.accuracy
 
 
+def test_a_cascade_from_few_labels_is_scored_on_rows_that_its_head_has_not_learnt(auto, monkeypatch):
+    """The head can only learn coded rows by heart, and no row passes this gate."""
+    monkeypatch.setattr("carp.compiler.selection._by_separation", lambda trial: Routing(gate=0))
+    options = {"train": rows_of(30, 0, coded=1), "encoder": "sentence-transformers/all-MiniLM-L6-v2"}
+    encoder, default, *_ = auto(guessing, **options)[0].findings.candidates
+    assert default.chosen
+    assert default.accuracy == encoder.accuracy < 0.8
+
+
 def test_with_few_labels_an_lm_that_taught_gets_the_unsure_rows_and_one_that_guessed_none(auto, tmp_path):
     data = {"rows": 16, "unlabelled": [text for text, _ in rows_of(600, 7, coded=0.1)], "test": rows_of(300, 1, 0.1)}
     data["encoder"] = "sentence-transformers/all-MiniLM-L6-v2"
@@ -102,6 +112,8 @@ def test_with_few_labels_an_lm_that_taught_gets_the_unsure_rows_and_one_that_gue
     carp.recalibrate(loaded)
     assert loaded.evaluate(data["test"]).accuracy > 0.9
     assert auto(guessing, **data)[0].findings.metrics.lm_share == 0
+    assert "taught" in program.findings.program
+    assert "taught" not in auto(knowing, target_accuracy=0.8, **data)[0].findings.program
 
 
 def test_an_lm_that_is_right_only_after_reasoning_makes_carp_the_choice(auto, tmp_path):

@@ -8,13 +8,11 @@ from carp.compiler.optimise import optimise
 from carp.compiler.panel import texts_to_learn
 from carp.compiler.workshop import Workshop
 from carp.data import fold, sample
-from carp.programs import Cascade, Classifier, Prompted
+from carp.programs import Cascade, Classifier
 from carp.retrievers import Encoder, Index, finetune
 
 FEW_ROWS = 400
 FEW_A_LABEL = 25
-TOLERANCE = 0.003
-"""The held-out accuracy that distillation may cost, if the LM is then called no more often."""
 
 
 def has_few_labels(shop: Workshop) -> bool:
@@ -31,14 +29,15 @@ def build(shop: Workshop) -> tuple[Classifier, HeldOut]:
         held = held.subset([at for at, row in enumerate(held.rows) if row not in seen])
     winner, answers = selection.choose(shop, encoder, held, carp, taught)
     if not few and shop.task.unlabelled and isinstance(winner, Cascade):
-        return _distil(shop, winner, answers, carp, summary)
+        return _distil(shop, winner, answers, summary)
     return winner, answers
 
 
-def _distil(
-    shop: Workshop, cascade: Cascade, before: HeldOut, carp: Prompted, summary: str
-) -> tuple[Classifier, HeldOut]:
-    """The cascade labels the unlabelled texts that its encoder is least sure of, and the encoder learns them."""
+def _distil(shop: Workshop, cascade: Cascade, before: HeldOut, summary: str) -> tuple[Classifier, HeldOut]:
+    """The cascade labels the unlabelled texts that its encoder is least sure of, and the encoder learns them.
+
+    It then needs the LM for fewer rows to be as accurate.
+    """
     settings, old = shop.settings, cascade.encoder
     labelled = {fold(row.text) for row in [*shop.task.train, *shop.held]}
     texts = texts_to_learn(shop, [text for text in shop.task.unlabelled if fold(text) not in labelled])
@@ -57,15 +56,21 @@ def _distil(
     student = shop.encoder_classifier(encoder, head, _read_again(gold, encoder))
     if old.retriever.pool is not None:
         student.retriever.pool = _read_again(old.retriever.pool, encoder)
-    carp = carp.deepcopy()
-    carp.retriever, carp.explainer = student.retriever, shop.explainer
+    lm = cascade.prompted.deepcopy()
+    if lm.retriever:
+        lm.retriever, lm.explainer = student.retriever, shop.explainer
 
-    kept = shop.findings.model_copy(deep=True)
+    kept = shop.findings.program
     shop.findings.program = f"{summary} and on {len(hard):,} texts that the LM labelled"
-    winner, after = selection.choose(shop, student, HeldOut.judged_by(student, before.rows), carp)
-    if after.right.mean() >= before.right.mean() - TOLERANCE and after.lm_share <= before.lm_share:
-        return winner, after
-    shop.findings = kept
+    first, *_, rival = shop.findings.candidates
+    if matched := selection.match(shop, student, lm, before):
+        shop.findings.candidates.append(rival)
+        shop.note(
+            f"Distillation took the encoder from {first.accuracy:.1%} to {shop.findings.candidates[0].accuracy:.1%} "
+            f"on held-out rows, and the LM's share from {before.lm_share:.0%} to {matched[1].lm_share:.0%}."
+        )
+        return matched
+    shop.findings.program = kept
     shop.note("Learning from the LM's labels of the unlabelled texts did not pay on held-out rows, so it is left out.")
     return cascade, before
 

@@ -88,7 +88,7 @@ def estimate(shop: Workshop, price: str | tuple[float, float] | None) -> Estimat
 def _auto(shop: Workshop, test: list[str]) -> list[tuple[Cost, Cost]]:
     """Each step's usual cost, and its cost if the compile finds that the LM helps wherever it is tried."""
     settings, task, direct = shop.settings, shop.task, teachers.direct_program(shop)
-    steps, share = [], 1.0 if settings.prefer == "accuracy" else selection.SHARES[1]
+    steps = []
     if texts := panel.texts_to_learn(shop, task.unlabelled):
         texts = [teachers.excerpt(text) for text in texts[: panel.TRIAL_ROWS + int(panel.UNSURE_SHARE * len(texts))]]
         taught = _asking(direct, texts[: teachers.affordable(texts, settings.teacher_tokens, settings.context)])
@@ -99,6 +99,7 @@ def _auto(shop: Workshop, test: list[str]) -> list[tuple[Cost, Cost]]:
     rows, held = hold_out(task, 0 if has_few_labels(shop) else named.HELD_SHARE, named.MOST_HELD, settings.seed)
     texts, optimising = [row.text for row in held or rows], _optimising(shop, carp)
     first = selection.first_trial(len(texts), settings)
+    share = 1.0 if selection.wants_the_best(settings, len(texts)) else selection.SHARES[1]
     # The share of the pool that the first trial would draw, if its demos were random.
     drawn, size = Cost(), len(rows) if settings.pool == "all" else min(len(rows), settings.pool)
     drawn.add(pool, 1 if settings.optimizer else 1 - max(0, 1 - settings.k / size) ** first)

@@ -65,9 +65,10 @@ def build(shop: Workshop) -> tuple[EncoderClassifier, HeldOut, Routing | None]:
     index, everything = shop.index(rows, encoder), np.ones(len(rows), bool)
     names = teachers.name_head(encoder, shop.question.labels).weight * NAMES_SAY
     lesson = Lesson(index, shop.one_hot(rows), names, index.vectors[:0])
+    certifying = settings.target_accuracy and not shop.held  # only a head can be scored out of fold
     if texts := texts_to_learn(shop, shop.task.unlabelled):
         panel = Panel(shop, encoder, lesson.head(everything), texts)
-        if panel.consult_lm():
+        if not certifying and panel.consult_lm():
             shop.held = shop.held or rows
             program = panel.student(f"a head on {len(rows):,} labelled rows")
             return program, HeldOut.judged_by(program, shop.held), panel.routing(program)
@@ -75,7 +76,7 @@ def build(shop: Workshop) -> tuple[EncoderClassifier, HeldOut, Routing | None]:
 
     held, calibration = (None, None) if shop.held else _out_of_fold(shop, rows, lesson)
     head, how = lesson.head(everything), f"A head on {name}, fitted"
-    if texts and not settings.target_accuracy and not head_suffices(lesson.unlabelled, lesson.beliefs):
+    if texts and not certifying and not head_suffices(lesson.unlabelled, lesson.beliefs):
         taught = [*(row.text for row in rows), *texts]
         targets = np.vstack([lesson.truth, lesson.beliefs])
         encoder, head = finetune(encoder, taught, targets, settings.training, settings.seed)

@@ -8,7 +8,8 @@ from carp.compiler import named
 from carp.compiler.held_out import HeldOut, abstention
 from carp.compiler.program import Program
 from carp.compiler.scorecard import record_score
-from carp.compiler.selection import FEWEST, Trial
+from carp.compiler.selection import FEWEST
+from carp.compiler.trial import Trial
 from carp.compiler.workshop import Workshop
 from carp.data import Row, Task
 from carp.errors import CarpError
@@ -26,7 +27,7 @@ def recalibrate(program: Program) -> None:
     if cascade := program.part(Cascade):
         verdicts = [Verdict("encoder", np.array(row.encoder_scores), "encoder") for row in prompted.held]
         trial = Trial(prompted, HeldOut(rows, np.array([row.label for row in prompted.held]), verdicts))
-        asked = max(FEWEST, int((trial.held.confidence < cascade.routing.gate).sum()))
+        asked = max(FEWEST, trial.below(cascade.routing.gate))
         trial.extend(asked)
         cascade.routing, held = trial.routing(asked), trial.outcome(asked)
     else:
