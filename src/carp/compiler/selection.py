@@ -29,7 +29,7 @@ DEFAULT_SHARE = 0.2
 """Of the rows, those that then go to an LM whose scores are the better ones."""
 WORTHWHILE = 0.01
 """The gain in accuracy on one band of rows for which the LM is tried on the next, surer one."""
-TOLERANCE = 0.003
+TOLERANCE = 0.005
 """The held-out accuracy that `match` may fall short by."""
 
 
