@@ -39,6 +39,18 @@ def test_the_instruction_is_found_and_survives_a_reload(optimised, tmp_path, tic
     assert len(server.requests[-1].demos) == 8
 
 
+def test_gepa_reflects_on_rare_mistakes_and_spends_nothing_without_any(optimised, tickets):
+    program, server, reflection = optimised(knows=lambda asked: True, optimizer="gepa", optimizer_budget=24, threads=1)
+    assert not reflection.requests
+    assert "show none" in program.findings.notes[0]
+    held = {text for text, label in tickets[1::2] if label != "billing"}
+    hard = next(asked.text for asked in server.requests if asked.text in held)
+    *_, reflection = optimised(
+        knows=lambda asked: asked.text != hard, optimizer="gepa", optimizer_budget=24, overwrite=True
+    )
+    assert hard in reflection.requests[0].prompt
+
+
 def test_an_instruction_that_wins_only_on_the_optimisers_rows_is_dropped(optimised, tickets):
     shown = []
 

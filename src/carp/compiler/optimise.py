@@ -99,6 +99,9 @@ def _propose(shop: Workshop, program: Prompted, rows: list[dspy.Example]) -> str
     student.explainer = None  # only the instruction that decides is optimised
     train, validation = (rows[::2], rows[1::2]) if len(rows) >= 4 * FEWEST else (rows, rows)
     shared = {"metric": metric, "num_threads": settings.threads, "seed": settings.seed}
+    if settings.optimizer == "gepa" and not (train := _instructive(student, rows)):
+        shop.note(f"gepa learns from mistakes, and its {len(rows)} rows show none. A larger budget gives it more rows.")
+        return ""
     try:
         with _quietly(), dspy.context(adapter=adapter, trace=[], disable_history=False):
             if settings.optimizer == "gepa":
@@ -135,6 +138,13 @@ def _propose(shop: Workshop, program: Prompted, rows: list[dspy.Example]) -> str
     if adapter.stop:
         raise adapter.stop
     return best.classify.signature.instructions
+
+
+def _instructive(program: Prompted, rows: list[dspy.Example]) -> list[dspy.Example]:
+    """The program's mistakes, and as many other rows. GEPA spends its budget on right answers and learns nothing."""
+    scores = list(map(metric, rows, program.predict([row.text for row in rows])))
+    wrong, right = ([row for row, score in zip(rows, scores, strict=True) if score == side] for side in (0, 1))
+    return wrong + right[: len(wrong)]
 
 
 def _right(program: Prompted, seen: Sequence[Row], unseen: Sequence[Row]) -> np.ndarray:
