@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import pytest
 from scripted import answer
@@ -64,13 +65,21 @@ def test_flipped_label_words_are_read_as_flipped(scripted):
 
 def test_rationales_are_judged_three_ways(run, tiny, monkeypatch):
     monkeypatch.setattr(quality, "FLUENCY_MODEL", tiny("gpt2"))
+
+    def critic(asked):
+        case = re.search(r"points to (\w+)\. \| CONCLUSION: (\w+)", asked.text)
+        return answer(asked, "no") if case and case[1] != case[2] else first_option(asked)
+
+    run[1].script = critic
     lines = run[0]("rationale-quality").lines
     assert [(line.point, line.paper) for line in lines] == [
         ("reliability", 96.18),
+        ("reliability, control", None),
         ("perplexity", 3.89),
         ("entailment", 95.2),
+        ("entailment, control", None),
     ]
-    assert (lines[0].value, lines[1].value > 100, lines[2].value) == (1, True, 1)
+    assert (lines[0].value, lines[1].value, lines[2].value > 100, lines[3].value) == (1, 0, True, 1)
     assert "A dog runs" in run[1].requests[-1].prompt
 
 

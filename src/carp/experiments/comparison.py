@@ -38,11 +38,11 @@ def compare(grid: Grid, runs: list[tuple[Cell, Run]], task: str) -> list[Line]:
         first = next(other for other in grid.cells if other.series == cell.series)
         baseline = grid.cells[0] if first is cell else first
         own = [run for other, run in runs if other is cell]
-        for at, measure in enumerate(own[0].measures):
+        for measure in own[0].measures:
             values = np.array(list(means[cell.name, measure].values()))
             line = Line(series=cell.series, point=cell.point, value=values.mean(), rows=len(values))
             if grid.judges_rationales:
-                line.point, line.paper = measure, TABLE_11[task][at] if task in TABLE_11 else None
+                line.point, line.paper = measure, TABLE_11.get(task, {}).get(measure)
             else:
                 line.paper = cell.paper.get(task)
                 line.tokens = fmean(run.metrics.prompt_tokens / run.metrics.rows for run in own if run.metrics)

@@ -71,8 +71,10 @@ TABLE_4 = {
         (95.20, 95.48, 96.67, 96.27, 91.20),
     ],
 }
-TABLE_11 = {"sst2": (96.18, 3.89, 95.20), "r8": (95.34, 3.29, 94.55)}
-"""Reliability, perplexity and entailment."""
+TABLE_11 = {
+    "sst2": {"reliability": 96.18, "perplexity": 3.89, "entailment": 95.20},
+    "r8": {"reliability": 95.34, "perplexity": 3.29, "entailment": 94.55},
+}
 
 
 def main(asked: Asked) -> Grid:

@@ -2,7 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
+import random
+from collections.abc import Iterable, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -25,23 +27,36 @@ SHARED = ("lm", "api_base", "threads", "seed", "context")
 
 
 def judge(demos: Sequence[Example], wordings: Sequence[str], options: dict[str, Any]) -> dict[str, list[float]]:
-    """For each measure, its value on each demo. The two that ask the LM are programs of this compiler."""
-    demos = sample(demos, JUDGED, seed=0)
-    texts = [first_words(demo.text, 200) for demo in demos]
+    """For each measure, its value on each demo. The two that ask the LM are programs of this compiler.
+
+    Each of those has a control, in which a text gets reasoning written for another label. A judge that passes
+    as much of that says nothing about the reasoning.
+    """
+    demos, rng = sample(demos, JUDGED, seed=0), random.Random(0)
+    texts, own = [first_words(demo.text, 200) for demo in demos], [demo.reasoning for demo in demos]
+    foreign = [rng.choice([d for d in demos if d.label != demo.label] or demos).reasoning for demo in demos]
     asking = {name: options[name] for name in SHARED if name in options}
     asking |= {"program": "vanilla", "labels": ["yes", "no"], "votes": 1, "calibration_rows": 0}
-    reliable = _program(description=RELIABILITY, k=0, **asking).predict(
-        f"{text} | REASONING: {demo.reasoning} | CONCLUSION: {wordings[demo.label]}"
-        for text, demo in zip(texts, demos, strict=True)
-    )
-    entailed = _program(
+    critic = _program(description=RELIABILITY, k=0, **asking)
+    logician = _program(
         description=ENTAILMENT, train=_snli(options.get("data_dir")), retriever="random", k=SNLI_DEMOS, **asking
-    ).predict(_pair(text, demo.reasoning) for text, demo in zip(texts, demos, strict=True))
+    )
+
+    def reliable(reasonings: Sequence[str]) -> list[float]:
+        cases = zip(texts, reasonings, (wordings[demo.label] for demo in demos), strict=True)
+        return _passed(critic, starmap("{} | REASONING: {} | CONCLUSION: {}".format, cases))
+
     return {
-        "reliability": [float(prediction.label == "yes") for prediction in reliable],
-        "perplexity": _perplexities([demo.reasoning for demo in demos]),
-        "entailment": [float(prediction.label == "yes") for prediction in entailed],
+        "reliability": reliable(own),
+        "reliability, control": reliable(foreign),
+        "perplexity": _perplexities(own),
+        "entailment": _passed(logician, map(_pair, texts, own)),
+        "entailment, control": _passed(logician, map(_pair, texts, foreign)),
     }
+
+
+def _passed(program: Program, texts: Iterable[str]) -> list[float]:
+    return [float(prediction.label == "yes") for prediction in program.predict(texts)]
 
 
 def _program(**options: Any) -> Program:
