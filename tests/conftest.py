@@ -32,7 +32,8 @@ def plain_machine(tmp_path_factory):
     home = tmp_path_factory.mktemp("caches")
     for name in ("CARP_DATA_DIR", "CARP_API_KEY", "OPENAI_API_KEY"):
         os.environ.pop(name, None)
-    os.environ.update(CARP_CACHE_DIR=str(home / "carp"), DSPY_CACHEDIR=str(home / "dspy"), CARP_DEVICE="cpu")
+    os.environ.update(CARP_CACHE_DIR=str(home / "carp"), DSPY_CACHEDIR=str(home / "dspy"))
+    os.environ.setdefault("CARP_DEVICE", "cpu")
     os.environ["CARP_NUMBERBATCH_URL"] = "unset://numberbatch"
 
 

@@ -15,6 +15,7 @@ from carp.lm.decoding import is_quoting
 from carp.lm.local import LocalEngine
 from carp.lm.packed import PackedRuntime
 from carp.lm.runtimes import EncoderDecoderRuntime, Feed, PlainRuntime
+from carp.lm.tree import Together
 
 RUNTIMES = {
     "llama": PackedRuntime,
@@ -26,12 +27,16 @@ RUNTIMES = {
 
 
 @pytest.mark.parametrize("kind", RUNTIMES)
+@pytest.mark.parametrize("gpu_group", [None, 3, 128])
 @torch.inference_mode()
-def test_shared_prompts_and_branches_give_the_models_own_logits(tiny, kind):
+def test_shared_prompts_and_branches_give_the_models_own_logits(tiny, kind, gpu_group, monkeypatch):
     auto = transformers.AutoModelForSeq2SeqLM if kind == "t5" else transformers.AutoModelForCausalLM
-    reference, model = auto.from_pretrained(tiny(kind)), auto.from_pretrained(tiny(kind))
+    reference, model = auto.from_pretrained(tiny(kind)), auto.from_pretrained(tiny(kind)).to(hardware.device())
     assert PackedRuntime.suits(model) == (RUNTIMES[kind] is PackedRuntime)
     runtime = PackedRuntime(model, spare=15) if PackedRuntime.suits(model) else RUNTIMES[kind](model)
+    if gpu_group:
+        monkeypatch.setattr("carp.lm.tree.GROUP", gpu_group)
+        runtime.attention = Together
 
     def expected(parts, answer):
         prompt = sum(parts, ())

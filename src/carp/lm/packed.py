@@ -1,90 +1,28 @@
 """Run an ordinary decoder on many continuations of many prompts, packed into one row with no padding.
 
 Prompts and answers form a tree of segments: instructions, demos, and each text with all that is written after it.
-A segment is read and held once. All tokens below it attend to it together, and their attention over the
-segments is merged exactly.
+A segment is read and held once, and all tokens below it attend to it together.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
-from carp.lm.attention import HIDDEN, Attended, attend
+from carp.lm.attention import HIDDEN
 from carp.lm.runtimes import Cursor, Feed, Parts, Step
-
-
-@dataclass(eq=False)
-class Segment:
-    """Keys and values, each token in a slot of its own. Its tokens see all of the segments above it."""
-
-    above: "Segment | None"
-    tokens: tuple[int, ...]
-    """Of the prompt. Written tokens take the slots after them."""
-    room: int = 0
-    positions: list[int] = field(default_factory=list)
-    blocks: dict[tuple[int, int], Tensor] = field(default_factory=dict)
-    """All layers' slots in one allocation for each shape of head, so that freeing them leaves no holes."""
-
-    def __post_init__(self) -> None:
-        self.start: int = self.above.end if self.above else 0
-        self.end: int = self.start + len(self.tokens)
-
-    def store(self, layer: int, layers: int, pairs: Tensor) -> None:
-        """Put this step's keys and values in the last slots."""
-        (_, heads, new, width), used = pairs.shape, len(self.positions)
-        block = old = self.blocks.get((heads, width))
-        if block is None or block.shape[3] < used:
-            block = self.blocks[heads, width] = pairs.new_empty(layers, 2, heads, used + self.room, width)
-            if old is not None:
-                block[..., : used - new, :] = old[..., : used - new, :]
-        block[layer, :, :, used - new : used] = pairs
-
-
-@dataclass(frozen=True)
-class Span:
-    """Tokens of a step that attend to one segment: its own, or those below it."""
-
-    segment: Segment
-    tokens: slice
-    own: bool
-    mask: Tensor | None = None
-    """Without one, own tokens see those before them, and the others see all."""
+from carp.lm.tree import Apart, Segment, Span, Together
 
 
 def tree_attention(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    _mask: None,
-    *,
-    spans: list[Span],
-    places: Tensor,
-    **options: Any,
+    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, tree: Apart | Together, **options: Any
 ) -> tuple[Tensor, None]:
-    layer, pairs = module.layer_idx, torch.cat([key, value])
     scale, window = options.get("scaling") or query.shape[-1] ** -0.5, options.get("sliding_window")
-
-    def read(span: Span) -> Attended:
-        segment, mask = span.segment, span.mask
-        if span.own:
-            segment.store(layer, module.config.num_hidden_layers, pairs[:, :, span.tokens])
-        if window:
-            distance = places[span.tokens, None] - places.new_tensor(segment.positions)
-            mask = HIDDEN * ((distance < 0) | (distance >= window)) + (0 if mask is None else mask)
-        held = segment.blocks[key.shape[1], key.shape[3]][layer, :, :, : len(segment.positions)]
-        return attend(query[:, :, span.tokens], held, mask, span.own, scale)
-
-    output, total = (torch.cat(parts, 2) for parts in zip(*(read(span) for span in spans if span.own), strict=True))
-    for span in (span for span in spans if not span.own):
-        (more, weight), so_far = read(span), total[:, :, span.tokens]
-        output[:, :, span.tokens].lerp_(more, (weight - so_far).sigmoid_()[..., None])
-        so_far.copy_(so_far.logaddexp(weight))
+    output = tree(module.layer_idx, query, torch.cat([key, value]), scale, window)
     return output.transpose(1, 2).to(query.dtype, memory_format=torch.contiguous_format), None
 
 
@@ -93,7 +31,6 @@ class Row:
     """One step's tokens, laid out so that all those below a segment are side by side."""
 
     feeds: Sequence[Feed]
-    device: torch.device
 
     def __post_init__(self) -> None:
         self.tokens: list[int] = []
@@ -137,7 +74,7 @@ class Row:
         visible[:, : len(segment.tokens)] = True
         for slot, path in paths:
             visible[slot - before : path[-1] + 1 - before, list(path)] = True
-        return (HIDDEN * ~visible.tril(before)).to(self.device)
+        return HIDDEN * ~visible.tril(before)
 
 
 class PackedRuntime:
@@ -149,6 +86,7 @@ class PackedRuntime:
         AttentionInterface.register("carp_tree", tree_attention)
         model.set_attn_implementation("carp_tree")
         self.model, self.spare = model, spare
+        self.attention = Apart if model.device.type == "cpu" else Together
         self.shared: WeakValueDictionary[tuple[Segment | None, tuple[int, ...]], Segment] = WeakValueDictionary()
         self.recent: dict[Segment, None] = {}
 
@@ -176,10 +114,11 @@ class PackedRuntime:
 
     def advance(self, feeds: Sequence[Feed]) -> list[Step]:
         try:
-            row = Row(feeds, self.model.device)
+            row = Row(feeds)
             keep = [place for at, feed in enumerate(feeds) for place in range(row.ends[at] - feed.wanted, row.ends[at])]
-            ids, places, rows = (torch.tensor(x, device=row.device) for x in (row.tokens, row.positions, keep))
-            options = {"logits_to_keep": rows, "use_cache": False, "spans": row.spans, "places": places}
+            ids, places, rows = (torch.tensor(x, device=self.model.device) for x in (row.tokens, row.positions, keep))
+            tree = self.attention(row.spans, places, self.model.config.get_text_config().num_hidden_layers)
+            options = {"logits_to_keep": rows, "use_cache": False, "tree": tree}
             logits = self.model(ids[None], position_ids=places[None], **options).logits
         except BaseException:  # half-written segments must not be found again
             self.shared.clear()
