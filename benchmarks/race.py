@@ -41,7 +41,7 @@ def race(title: str, sides: Mapping[str, Side], rows: Sequence[Row], most: Mappi
         scores = (statistics.fmean(right[side][row] for row in right[name]) for side in (name, ours))
         cells = [
             name,
-            f"{1000 * statistics.median(times[name]):,.1f}",
+            f"{1000 * statistics.median(times[name]):,.2f}",
             ratio,
             len(right[name]),
             *map("{:.1%}".format, scores),

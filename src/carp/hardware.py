@@ -25,6 +25,8 @@ ROWS = 256
 def device() -> torch.device:
     """CUDA, then MPS, then the CPU. CARP_DEVICE overrides the choice."""
     found = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    # cuDNN's attention makes a plan for each new shape, and nearly every batch of texts has one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     return torch.device(os.environ.get("CARP_DEVICE", found))
 
 
