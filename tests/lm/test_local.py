@@ -156,9 +156,10 @@ def test_a_template_without_a_system_turn_gets_the_instructions_from_the_user(ti
 
 
 def test_running_out_of_memory_shrinks_the_batch(tiny, monkeypatch):
-    advance, refused = PackedRuntime.advance, []
+    advance, refused, spare = PackedRuntime.advance, [], []
 
     def cramped(runtime, feeds):
+        spare.append(runtime.spare)
         if len({feed.cursor[0] for feed in feeds}) > 2:
             refused.append(True)
             raise torch.OutOfMemoryError
@@ -168,3 +169,4 @@ def test_running_out_of_memory_shrinks_the_batch(tiny, monkeypatch):
     program = carp.compile(labels=["yes", "no"], program="cot", max_tokens=12, lm=f"local/{tiny('llama', seed=5)}")
     assert {prediction.status for prediction in program.predict([f"text {n}" for n in range(12)])} == {"ok"}
     assert refused
+    assert spare[-1] < 500 < spare[0]

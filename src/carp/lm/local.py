@@ -169,6 +169,7 @@ class LocalEngine(Shared):
         with self._lock:
             if isinstance(error, torch.OutOfMemoryError) and len(prompts) > 1:
                 self._room = sum(_sizes(jobs).values()) // 2
+                vars(self).pop("_runtime", None)  # what it keeps for later prompts has to fit that room too
                 self._waiting.extendleft(reversed(jobs))
                 return
             jobs, self._waiting = [*jobs, *self._waiting], deque()
