@@ -42,8 +42,9 @@ def finetune(
     model = hardware.cast(copy.deepcopy(encoder.weights), device, hardware.float_type())
     model.requires_grad_(True).train(training.dropout)
     attention = model.config._attn_implementation
-    if device.type == "cpu" and model.dtype == torch.bfloat16:
-        model.set_attn_implementation("eager")  # the fused kernel gains nothing from bf16, and plain products do
+    # A CPU's fused kernel gains nothing from bf16, and plain products do. On CUDA it has failed with dropout.
+    if training.dropout or (device.type == "cpu" and model.dtype == torch.bfloat16):
+        model.set_attn_implementation("eager")
     _freeze(model, training.frozen_share)
     weight, bias = (torch.tensor(part, device=device, requires_grad=True) for part in (start.weight, start.bias))
     rate = training.rate_for(model.config.hidden_size)
