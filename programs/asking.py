@@ -43,7 +43,7 @@ class Asker(Shared):
         return self.default.model if self.default else self.settings.lm
 
     @classmethod
-    def using(cls, labels: Labels, settings: Settings, lm: str | dspy.BaseLM | None, api_base: str | None) -> "Asker":
+    def using(cls, labels: Labels, settings: Settings, lm: str | dspy.BaseLM | None, api_base: str | None) -> Asker:
         """With the user's own LM object, or else the one that the settings name."""
         if isinstance(lm, dspy.BaseLM):
             return cls(labels, settings, lm)

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import dspy
 import numpy as np
@@ -14,8 +14,6 @@ from carp.data.sources import as_text
 from carp.errors import CarpError
 from carp.progress import in_threads
 from carp.retrievers import Neighbour
-
-Part = TypeVar("Part", bound=dspy.Module)
 
 PRECEDENTS = 3
 PRECEDENT_CHARACTERS = 500
@@ -100,7 +98,7 @@ class Classifier(dspy.Module):
     def judge(self, texts: Sequence[str], title: str | None = None, **options: Any) -> list[Verdict]:
         return finish(self.begin(texts, title, **options), self.threads, title and f"{title}, with the LM")
 
-    def part(self, kind: type[Part]) -> Part | None:
+    def part[Part: dspy.Module](self, kind: type[Part]) -> Part | None:
         """This program or the first of its submodules that is of the given kind."""
         return next((module for _, module in self.named_sub_modules(kind)), None)
 

@@ -101,7 +101,7 @@ class ConceptZeroShot(Classifier):
 
     def _verdict(self, readings: Sequence[Counter[str]]) -> Verdict:
         verdict = Verdict("concepts", basis="concept similarity")
-        usable: Counter[str] = sum(map(self._usable, self.templates, readings), Counter())
+        usable: Counter[str] = sum(map(self._usable, self.templates, readings, strict=True), Counter())
         verdict.keywords = {word: round(weight / len(readings), 5) for word, weight in usable.most_common()}
         verdict.clues = list(verdict.keywords)[:CLUES]
         verdict.unknown_keywords = len(

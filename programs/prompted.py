@@ -83,7 +83,7 @@ class Prompted(Classifier):
 
     def begin(self, texts: Sequence[str], title: str | None = None) -> list[Pending]:
         rows = self.consult(texts, None)
-        return list(map(self.explainer.explained, texts, rows)) if self.explainer else rows
+        return list(map(self.explainer.explained, texts, rows, strict=True)) if self.explainer else rows
 
     def consult(self, texts: Sequence[str], hints: np.ndarray | None) -> list[Pending]:
         """Verdicts with the runs' own reasoning alone. With many labels, scores in `hints` shortlist them."""

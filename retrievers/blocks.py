@@ -28,7 +28,7 @@ class Blocks(Shared):
     """Each block's mean vector, and last that of all rows."""
 
     @classmethod
-    def of(cls, index: Index, k: int) -> "Blocks":
+    def of(cls, index: Index, k: int) -> Blocks:
         """Greedily, the neighbourhoods that serve most other rows, while one serves a twentieth of them."""
         if k < FEWEST_DEMOS or len(index) < 8 * k:
             return cls(index, np.zeros((0, k), int), index.vectors[:0])

@@ -30,7 +30,7 @@ class Reading(BaseModel):
     prefix: str = ""
 
     @classmethod
-    def usual_for(cls, name: str, max_tokens: int) -> "Reading":
+    def usual_for(cls, name: str, max_tokens: int) -> Reading:
         """As the model's family was trained to."""
         family = re.split(r"[^a-z0-9]", Path(name).name.lower())
         pooling = "pooler" if "simcse" in family else "first" if "bge" in family else "mean"
@@ -47,7 +47,7 @@ class Encoder(Shared):
         self._lock = threading.Lock()
 
     @classmethod
-    def load(cls, name: str, reading: Reading, **options: Any) -> "Encoder":
+    def load(cls, name: str, reading: Reading, **options: Any) -> Encoder:
         weights = pretrained("AutoModel", name, flag="--encoder", **options)
         return cls(weights, pretrained("AutoTokenizer", name, flag="--encoder"), reading)
 

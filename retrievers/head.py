@@ -31,7 +31,7 @@ class Head:
         return (torch.tensor(vectors).float() @ torch.tensor(self.weight).float().T).numpy() + self.bias
 
     @classmethod
-    def fit(cls, vectors: np.ndarray, targets: np.ndarray, ridge: float = RIDGE, independent: bool = False) -> "Head":
+    def fit(cls, vectors: np.ndarray, targets: np.ndarray, ridge: float = RIDGE, independent: bool = False) -> Head:
         """Logistic regression. `targets` has a distribution over the labels for each row, times its weight.
 
         If the labels are `independent`, it has a one for each that the row has.

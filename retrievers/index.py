@@ -76,10 +76,10 @@ class Index(Shared):
     def __len__(self) -> int:
         return len(self.examples)
 
-    def __add__(self, other: "Index") -> "Index":
+    def __add__(self, other: Index) -> Index:
         return Index(self.examples + other.examples, np.vstack([self.vectors, other.vectors]))
 
-    def subset(self, places: list[int]) -> "Index":
+    def subset(self, places: list[int]) -> Index:
         return Index([self.examples[at] for at in places], self.vectors[places])
 
     @functools.cached_property

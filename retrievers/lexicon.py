@@ -25,7 +25,7 @@ class Lexicon(Shared):
     """For each word and label, the word's logit above that of an average word."""
 
     @classmethod
-    def weigh(cls, texts: Iterable[str], encoder: Encoder, head: Head) -> "Lexicon":
+    def weigh(cls, texts: Iterable[str], encoder: Encoder, head: Head) -> Lexicon:
         counts = Counter(word for text in texts for word in set(WORD.findall(text[:2000].lower())))
         words = sorted(counts, key=lambda word: (-counts[word], word))[:MOST_WORDS]
         logits = encoder.embed(words, "Weighing words") @ (head.weight - head.weight.mean(0)).T

@@ -40,7 +40,7 @@ class Ngrams(Shared):
         return _features(texts, self.terms, self.rarity) @ self.weights[:-1] + self.weights[-1]
 
     @classmethod
-    def fit(cls, texts: Sequence[str], targets: Sequence[int], labels: int) -> "Ngrams | None":
+    def fit(cls, texts: Sequence[str], targets: Sequence[int], labels: int) -> Ngrams | None:
         """A support vector machine for each label against the rest, if the texts share any term."""
         from sklearn.svm import LinearSVC
 

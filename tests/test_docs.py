@@ -6,10 +6,10 @@ import re
 import runpy
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-import ray
 import uvicorn
 from scripted import answer
 
@@ -59,7 +59,8 @@ def server(serve, tiny, tickets, tmp_path, monkeypatch):
     assertion = '/a/x\t/r/IsA\t/c/en/card\t/c/en/thing\t{"weight": 1}\n'
     Path("conceptnet-assertions-5.7.0.csv.gz").write_bytes(gzip.compress(assertion.encode()))
     yield server
-    ray.shutdown()
+    if ray := sys.modules.get("ray"):
+        ray.shutdown()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -75,6 +76,8 @@ def test_a_pages_examples_run(page, server, cli):
             exec(code, {"__name__": "example"})
         for line in code.splitlines() if language == "sh" else ():
             words = shlex.split(line.removeprefix("./run ").replace("python compile.py", "carp compile"), comments=True)
+            if "--ray" in words:
+                pytest.importorskip("ray")
             if words != ["pytest"]:
                 status, _, error = cli(*words[1:], *["--overwrite"] * (words[1] == "compile"))
                 assert (words[0], status) == ("carp", 0), f"{line}: {error}"

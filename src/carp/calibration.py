@@ -26,16 +26,16 @@ class Calibration(BaseModel):
     def __call__(self, *sources: np.ndarray) -> np.ndarray:
         """Log-probabilities, from one array of scores for each weight."""
         logits = np.einsum("s,s...->...", self.weights, _finite(sources)) + (self.bias or 0.0)
-        return log_softmax(np.where(np.isfinite(sources).all(0), logits, -np.inf), axis=-1)
+        return log_softmax(np.where(np.isfinite(np.array(sources)).all(0), logits, -np.inf), axis=-1)
 
     @classmethod
-    def fit(cls, sources: Sequence[np.ndarray], targets: Sequence[int], *, bias: bool = False) -> "Calibration":
+    def fit(cls, sources: Sequence[np.ndarray], targets: Sequence[int], *, bias: bool = False) -> Calibration:
         """Maximum likelihood on held-out rows, whatever the balance of their classes.
 
         Targets are smoothed by one row's worth, as Platt did, so that a few rows that are all right do not
         make every answer certain.
         """
-        scores, allowed = _finite(sources), np.isfinite(sources).all(0)
+        scores, allowed = _finite(sources), np.isfinite(np.array(sources)).all(0)
         count, rows, size = scores.shape
         bias = bias and rows >= ROWS_FOR_BIAS * size
         # A label's bias starts from its mean score where it is wrong, which no imbalance of classes moves.
@@ -57,7 +57,7 @@ class Calibration(BaseModel):
         return cls(weights=tuple(best[:count]), bias=tuple(best[count:] - best[:count] @ centre) if bias else ())
 
     @classmethod
-    def matching(cls, scores: np.ndarray, accuracy: float) -> "Calibration":
+    def matching(cls, scores: np.ndarray, accuracy: float) -> Calibration:
         """The temperature at which the mean confidence on unlabelled rows is a known accuracy."""
 
         def gap(weight: float) -> float:
@@ -67,7 +67,7 @@ class Calibration(BaseModel):
 
 
 def _finite(sources: Sequence[np.ndarray]) -> np.ndarray:
-    return np.where(np.isfinite(sources), sources, 0.0)
+    return np.where(np.isfinite(np.array(sources)), sources, 0.0)
 
 
 def folds(targets: Sequence[int], count: int = 5) -> list[tuple[np.ndarray, np.ndarray]]:

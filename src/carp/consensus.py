@@ -26,7 +26,7 @@ class Teacher:
     """Strength over noise."""
 
     @classmethod
-    def fit(cls, scores: np.ndarray, beliefs: np.ndarray) -> "Teacher":
+    def fit(cls, scores: np.ndarray, beliefs: np.ndarray) -> Teacher:
         """On the rows that the teacher scored; the others are NaN. `beliefs` are distributions over labels."""
         scored = ~np.isnan(scores[:, 0])
         scores, beliefs = scores[scored] - scores[scored].mean(1, keepdims=True), beliefs[scored]

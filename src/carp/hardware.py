@@ -5,15 +5,12 @@ import functools
 import os
 import platform
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from carp.errors import CarpError
-
-Model = TypeVar("Model", bound=nn.Module)
 
 BLOCK = 64
 """Channels that one rotation mixes before they are rounded to 8 bits."""
@@ -154,7 +151,7 @@ def for_inference(load: Callable[[], nn.Module], faster: Callable[[nn.Module], L
     return model
 
 
-def cast(model: Model, place: torch.device, dtype: torch.dtype) -> Model:
+def cast[Model: nn.Module](model: Model, place: torch.device, dtype: torch.dtype) -> Model:
     """Give a model its own weights of a type. Buffers, such as rotary frequencies, keep their precision."""
     for parameter in model.parameters():
         parameter.data = parameter.data.to(place, dtype, copy=True)

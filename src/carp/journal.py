@@ -35,7 +35,7 @@ class Journal:
 
     @classmethod
     @contextmanager
-    def beside(cls, out: Path) -> Iterator["Journal"]:
+    def beside(cls, out: Path) -> Iterator[Journal]:
         """It is removed at the end unless it holds work and `keep` is still set."""
         out = out.resolve()
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -4,14 +4,11 @@ import contextvars
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 from carp.cores import give_way
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def note(message: str) -> None:
@@ -32,14 +29,14 @@ def bar(title: str | None, total: int | None, unit: str = "row") -> tqdm:
     )
 
 
-def track(items: Sequence[T], title: str | None, unit: str = "batch") -> Iterable[T]:
+def track[T](items: Sequence[T], title: str | None, unit: str = "batch") -> Iterable[T]:
     with bar(title, len(items), unit) as progress:
         for item in items:
             yield item
             progress.update()
 
 
-def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int, title: str | None = None) -> list[R]:
+def in_threads[T, R](work: Callable[[T], R], items: Sequence[T], threads: int, title: str | None = None) -> list[R]:
     """Map `work` over `items`, in order and in the caller's context.
 
     After a failure nothing new starts. What is under way finishes, as it may have been paid for.

@@ -5,12 +5,13 @@ import signal
 
 import psutil
 import pytest
-import ray
 from scripted import answer
 
 import carp
 from carp.data.sources import records
 from carp.journal import Journal
+
+ray = pytest.importorskip("ray")
 
 
 @pytest.fixture(scope="module")

@@ -31,12 +31,12 @@ class Cost:
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
 
-    def add(self, other: "Cost", times: float = 1) -> None:
+    def add(self, other: Cost, times: float = 1) -> None:
         self.usage.add(other.usage, times)
         self.seconds += times * other.seconds
 
     def estimate(
-        self, basis: str, model: str, price: str | tuple[float, float] | None, most: "Cost | None" = None
+        self, basis: str, model: str, price: str | tuple[float, float] | None, most: Cost | None = None
     ) -> Estimate:
         known = Meter.for_model(model, None, price).price(model)
         dollars = [known and known.of(c.usage.prompt_tokens, c.usage.completion_tokens) for c in (self, most or self)]

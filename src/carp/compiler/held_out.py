@@ -19,14 +19,14 @@ class HeldOut:
     verdicts: Sequence[Verdict]
 
     @classmethod
-    def judged_by(cls, program: Classifier, rows: Sequence[Row]) -> "HeldOut":
+    def judged_by(cls, program: Classifier, rows: Sequence[Row]) -> HeldOut:
         verdicts = program.judge([row.text for row in rows], "Scoring held-out rows") if rows else []
         return cls(rows, np.array(program.question.targets(rows), dtype=int), verdicts)
 
-    def subset(self, places: list[int]) -> "HeldOut":
+    def subset(self, places: list[int]) -> HeldOut:
         return HeldOut([self.rows[at] for at in places], self.targets[places], [self.verdicts[at] for at in places])
 
-    def hardest_first(self) -> "HeldOut":
+    def hardest_first(self) -> HeldOut:
         return self.subset(np.argsort(self.confidence, kind="stable").tolist())
 
     @property

@@ -41,7 +41,7 @@ def calibrated(program: Prompted, rows: list[Row]) -> HeldOut:
     runs = in_threads(program.sample, briefs, program.threads, "Calibrating the LM")
     program.calibrate(runs, targets)
     program.held = [HeldRow(text=row.text, label=label) for row, label in zip(rows, targets, strict=True)]
-    return HeldOut(rows, np.array(targets), list(map(program.decide, briefs, runs)))
+    return HeldOut(rows, np.array(targets), list(map(program.decide, briefs, runs, strict=True)))
 
 
 def _split(shop: Workshop) -> list[Row]:

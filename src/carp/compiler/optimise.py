@@ -142,7 +142,7 @@ def _propose(shop: Workshop, program: Prompted, rows: list[dspy.Example]) -> str
 
 def _instructive(program: Prompted, rows: list[dspy.Example]) -> list[dspy.Example]:
     """The program's mistakes, and as many other rows. GEPA spends its budget on right answers and learns nothing."""
-    scores = list(map(metric, rows, program.predict([row.text for row in rows])))
+    scores = list(map(metric, rows, program.predict([row.text for row in rows]), strict=True))
     wrong, right = ([row for row, score in zip(rows, scores, strict=True) if score == side] for side in (0, 1))
     return wrong + right[: len(wrong)]
 

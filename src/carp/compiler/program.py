@@ -35,7 +35,7 @@ class Program(Classifier):
 
     def begin(self, texts: Sequence[str], title: str | None = None, explain: bool = False) -> list[Pending]:
         rows = [then(row, self.abstain) for row in self.classifier.begin(texts, title)]
-        return list(map(self.explainer.explained, texts, rows)) if explain else rows
+        return list(map(self.explainer.explained, texts, rows, strict=True)) if explain else rows
 
     def abstain(self, verdict: Verdict) -> Verdict:
         if verdict.scores is not None and (reason := self.abstention.reason(verdict.confidence, verdict.similarity)):

@@ -48,7 +48,7 @@ class Labels(BaseModel):
     classes: tuple[Label, ...]
 
     @classmethod
-    def named(cls, values: Iterable[Value]) -> "Labels":
+    def named(cls, values: Iterable[Value]) -> Labels:
         """A table of the given labels, in the given order."""
         values = [value.strip() if isinstance(value, str) else value for value in values]
         if repeated := [name for name, count in Counter(map(fold, values)).items() if count > 1 or not name]:
@@ -65,7 +65,7 @@ class Labels(BaseModel):
             wordings = [" ".join(str(value).split()) for value in values]
         return cls(classes=tuple(Label(value=v, wording=w) for v, w in zip(values, wordings, strict=True)))
 
-    def explained(self, meanings: Mapping[Value, str | Sequence[str]]) -> "Labels":
+    def explained(self, meanings: Mapping[Value, str | Sequence[str]]) -> Labels:
         """The same table with a description (a string) or synonyms (a list) for some labels."""
         classes = list(self.classes)
         for value, meaning in meanings.items():
@@ -102,7 +102,7 @@ class Labels(BaseModel):
     def meant_by(self, answer: object) -> int | None:
         return self.spoken.get(fold(answer))
 
-    def reworded(self, kind: str) -> "Labels":
+    def reworded(self, kind: str) -> Labels:
         """With one of the kinds of label words that the CARP paper compares (its Table 8)."""
         count, rng = len(self), random.Random(0)
         letters = [a + b + c for a in "BCDFGKMPQVXZ" for b in "bcdfgkmpqvxz" for c in "bcdfgkmpqvxz"]

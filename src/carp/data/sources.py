@@ -32,7 +32,7 @@ class Columns:
     """The text columns that a program was compiled on, which are taken where a table has them."""
 
     @classmethod
-    def named(cls, text: str | Sequence[str] | None, label: str | None = None, learnt: Sequence[str] = ()) -> "Columns":
+    def named(cls, text: str | Sequence[str] | None, label: str | None = None, learnt: Sequence[str] = ()) -> Columns:
         return cls((text,) if isinstance(text, str) else tuple(text or ()), label, tuple(learnt))
 
     def names(self, cell: object) -> bool:

@@ -4,13 +4,10 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from carp.data.labels import Labels, Value, fold
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +59,7 @@ class Task:
     notes: list[str] = field(default_factory=list)
     """What the checks found in the rows."""
 
-    def with_few_labels(self, per_class: int, seed: int) -> "Task":
+    def with_few_labels(self, per_class: int, seed: int) -> Task:
         """Keep `per_class` labels of each class and no dev labels. Other training texts become unlabelled."""
         kept = [row for rows in by_class(self.train, seed) for row in rows[:per_class]]
         labelled = {row.text for row in kept}
@@ -70,7 +67,7 @@ class Task:
         return replace(self, train=kept, dev=[], unlabelled=rest + self.unlabelled)
 
 
-def sample(items: Sequence[T], limit: int | None, seed: int) -> list[T]:
+def sample[T](items: Sequence[T], limit: int | None, seed: int) -> list[T]:
     """A seeded sample of at most `limit` items, in their own order."""
     if limit is None or limit >= len(items):
         return list(items)

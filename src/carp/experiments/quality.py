@@ -50,8 +50,8 @@ def judge(demos: Sequence[Example], wordings: Sequence[str], options: dict[str, 
         "reliability": reliable(own),
         "reliability, control": reliable(foreign),
         "perplexity": _perplexities(own),
-        "entailment": _passed(logician, map(_pair, texts, own)),
-        "entailment, control": _passed(logician, map(_pair, texts, foreign)),
+        "entailment": _passed(logician, map(_pair, texts, own, strict=True)),
+        "entailment, control": _passed(logician, map(_pair, texts, foreign, strict=True)),
     }
 
 

@@ -35,7 +35,7 @@ class Worker:
         texts, program = batch["text"].to_pylist(), self.work.program
         rows = dict(zip(texts, program.begin(texts, explain=self.work.explain), strict=True))
         rows = {text: row for text, row in rows.items() if program.lm_name.startswith(LOCAL) or not callable(row)}
-        results = map(self.work.result, rows, finish(list(rows.values()), program.threads))
+        results = map(self.work.result, rows, finish(list(rows.values()), program.threads), strict=True)
         return pyarrow.Table.from_pylist([dict(zip(("key", "failed", "result"), row, strict=True)) for row in results])
 
 

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 from pydantic_core import to_json
 from tqdm import tqdm
@@ -15,14 +14,13 @@ from carp.journal import Journal, key_of
 from carp.lm import meter
 from carp.programs import Verdict
 
-T = TypeVar("T")
 Result = tuple[bytes, bool, bytes]
 
 CHUNK_ROWS = 4096
 CHUNK_CHARACTERS = 4_000_000
 
 
-def chunks(items: Iterable[T], size: Callable[[T], int], rows: int = CHUNK_ROWS) -> Iterator[list[T]]:
+def chunks[T](items: Iterable[T], size: Callable[[T], int], rows: int = CHUNK_ROWS) -> Iterator[list[T]]:
     chunk: list[T] = []
     characters = 0
     for item in items:

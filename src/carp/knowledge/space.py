@@ -23,7 +23,7 @@ class ConceptSpace(Shared):
     """A unit vector for each label."""
 
     @classmethod
-    def cut_from(cls, vectors: Vectors, terms: Iterable[str], labels: Labels) -> "ConceptSpace":
+    def cut_from(cls, vectors: Vectors, terms: Iterable[str], labels: Labels) -> ConceptSpace:
         found = [_label_vector(label, vectors) for label in labels.classes]
         if missing := [value for value, vector in zip(labels.values, found, strict=True) if vector is None]:
             raise Unavailable(
@@ -34,7 +34,7 @@ class ConceptSpace(Shared):
         return cls(Vectors(kept, vectors.unit(kept).astype(np.float16)), np.array(found))
 
     @classmethod
-    def of_label_words(cls, terms: Iterable[str], labels: Labels) -> "ConceptSpace":
+    def of_label_words(cls, terms: Iterable[str], labels: Labels) -> ConceptSpace:
         """A plain verbalizer as a space: each label is an axis, and only its own words have vectors."""
         known = Vectors(list(terms), np.empty(0))
         own = [

@@ -31,7 +31,7 @@ class Price:
 
     @classmethod
     @functools.cache
-    def listed(cls, model: str) -> "Price | None":
+    def listed(cls, model: str) -> Price | None:
         """From the list that ships with DSPy. A model in this process is free."""
         if model.startswith(LOCAL):
             return cls(0, 0)
@@ -41,12 +41,12 @@ class Price:
         return None if prompt is None or completion is None else cls(prompt * 1e6, completion * 1e6)
 
     @classmethod
-    def given(cls, price: str | tuple[float, float]) -> "Price":
+    def given(cls, price: str | tuple[float, float]) -> Price:
         try:
             prompt, completion = map(float, price.split(",") if isinstance(price, str) else price)
             if prompt >= 0 and completion >= 0:
                 return cls(prompt, completion)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         raise CarpError(f"--price is {price!r}. Give dollars for a million tokens in and out, such as 0.15,0.60.")
 
@@ -60,7 +60,7 @@ class Usage:
     prompt_tokens: float = 0
     completion_tokens: float = 0
 
-    def add(self, other: "Usage", times: float = 1) -> None:
+    def add(self, other: Usage, times: float = 1) -> None:
         self.requests += times * other.requests
         self.prompt_tokens += times * other.prompt_tokens
         self.completion_tokens += times * other.completion_tokens
@@ -89,7 +89,7 @@ class Meter:
         """The most that a request has cost, over what was held for it: a provider may add hidden tokens."""
 
     @classmethod
-    def for_model(cls, model: str, cap: float | None, price: str | tuple[float, float] | None) -> "Meter":
+    def for_model(cls, model: str, cap: float | None, price: str | tuple[float, float] | None) -> Meter:
         return cls(cap, {} if price is None else {model: Price.given(price)})
 
     def resume(self, journal: Journal) -> None:
@@ -97,7 +97,7 @@ class Meter:
         self._journal, self.dollars, self._excess = journal, journal.fact("dollars", 0.0), journal.fact("excess")
 
     @contextmanager
-    def running(self) -> Iterator["Meter"]:
+    def running(self) -> Iterator[Meter]:
         token = _meter.set(self)
         try:
             yield self

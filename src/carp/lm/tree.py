@@ -23,7 +23,7 @@ Layers = tuple[Tensor, ...]
 class Segment:
     """Keys and values, each token in a slot of its own. Its tokens see all of the segments above it."""
 
-    above: "Segment | None"
+    above: Segment | None
     tokens: tuple[int, ...]
     """Of the prompt. Written tokens take the slots after them."""
     room: int = 0

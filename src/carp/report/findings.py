@@ -16,7 +16,7 @@ class Spread(BaseModel):
     deviation: float
 
     @classmethod
-    def of(cls, accuracy: dict[str, float]) -> "Spread":
+    def of(cls, accuracy: dict[str, float]) -> Spread:
         values = list(accuracy.values())
         return cls(accuracy=accuracy, mean=statistics.fmean(values), deviation=statistics.pstdev(values))
 

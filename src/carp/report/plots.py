@@ -4,13 +4,11 @@ import io
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 import numpy as np
 
 from carp.report.findings import Findings
-
-P = ParamSpec("P")
 
 STYLE: Any = {
     "svg.fonttype": "none",  # the browser draws the text, in any script
@@ -24,7 +22,7 @@ STYLE: Any = {
 LONGEST_NAME = 40
 
 
-def plot(draw: Callable[Concatenate[Any, P], None]) -> Callable[P, str]:
+def plot[**P](draw: Callable[Concatenate[Any, P], None]) -> Callable[P, str]:
     """From a function that draws on axes, one that returns the picture."""
 
     @wraps(draw)

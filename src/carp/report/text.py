@@ -56,7 +56,9 @@ def describe_estimate(estimate: Estimate) -> str:
         "Cost": dollars,
         "Time": f"{datetime.timedelta(seconds=round(estimate.seconds))}, unless a rate limit slows it",
     }
-    return "\n".join([f"An estimate for {estimate.basis}. Nothing was paid for.", *map(_row, lines, lines.values())])
+    return "\n".join(
+        [f"An estimate for {estimate.basis}. Nothing was paid for.", *map(_row, lines, lines.values(), strict=True)]
+    )
 
 
 def describe_metrics(metrics: Metrics, scored_on: str = "rows") -> str:
