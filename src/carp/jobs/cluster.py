@@ -15,7 +15,7 @@ from carp.progress import bar
 from carp.settings import LOCAL
 from carp.storage import pack, unpack
 
-ray = require("ray", "--ray", extra="ray")
+ray = require("ray", "--ray, which runs only on Python 3.14,", extra="ray")
 
 WAVE = 200_000
 """Texts that the cluster holds at once."""
