@@ -9,6 +9,9 @@ from scripted import Reply, answer
 import carp
 from carp.errors import ProviderStop
 
+needs_gepa = pytest.mark.skipif(sys.version_info >= (3, 15), reason="gepa has no release for Python 3.15")
+OPTIMIZERS = [pytest.param("gepa", marks=needs_gepa), "miprov2"]
+
 MAGIC = "Read like a postmaster."
 
 
@@ -27,7 +30,7 @@ def optimised(serve, tickets, tmp_path):
     return build
 
 
-@pytest.mark.parametrize("optimizer", ["gepa", "miprov2"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_the_instruction_is_found_and_survives_a_reload(optimised, tmp_path, tickets, optimizer, capsys):
     program, server, _ = optimised(optimizer=optimizer)
     assert (program.findings.optimisation.kept, program.findings.optimisation.accuracy[1]) == (True, 1)
@@ -39,6 +42,7 @@ def test_the_instruction_is_found_and_survives_a_reload(optimised, tmp_path, tic
     assert len(server.requests[-1].demos) == 8
 
 
+@needs_gepa
 def test_gepa_reflects_on_rare_mistakes_and_spends_nothing_without_any(optimised, tickets):
     program, server, reflection = optimised(knows=lambda asked: True, optimizer="gepa", optimizer_budget=24, threads=1)
     assert not reflection.requests
@@ -51,6 +55,7 @@ def test_gepa_reflects_on_rare_mistakes_and_spends_nothing_without_any(optimised
     assert hard in reflection.requests[0].prompt
 
 
+@needs_gepa
 def test_an_instruction_that_wins_only_on_the_optimisers_rows_is_dropped(optimised, tickets):
     shown = []
 
@@ -63,25 +68,30 @@ def test_an_instruction_that_wins_only_on_the_optimisers_rows_is_dropped(optimis
     assert MAGIC not in program.predictors()[0].signature.instructions
 
 
-@pytest.mark.parametrize("optimizer", ["gepa", "miprov2"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_an_optimiser_with_nothing_usable_says_so(optimised, optimizer):
     assert "nothing usable" in optimised(lambda asked: "", optimizer=optimizer)[0].findings.notes[-1]
 
 
-@pytest.mark.parametrize("optimizer", ["gepa", "miprov2"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_a_refused_key_is_not_swallowed(optimised, optimizer):
     with pytest.raises(ProviderStop, match="key"):
         optimised(lambda asked: Reply("no", 401), optimizer=optimizer)
 
 
-def test_a_missing_dependency_is_reported_before_any_call(serve, monkeypatch):
-    monkeypatch.setitem(sys.modules, "optuna", None)
+@pytest.mark.parametrize(
+    ("optimizer", "module", "message"),
+    [("miprov2", "optuna", r"optuna.*\[miprov2\]"), ("gepa", "gepa", r"Python 3\.14")],
+)
+def test_a_missing_dependency_is_reported_before_any_call(serve, monkeypatch, optimizer, module, message):
+    monkeypatch.setitem(sys.modules, module, None)
     server = serve(lambda asked: "")
-    with pytest.raises(carp.CarpError, match=r"optuna.*\[miprov2\]"):
-        carp.compile(task="tickets", optimizer="miprov2", **server.lm)
+    with pytest.raises(carp.CarpError, match=message):
+        carp.compile(task="tickets", optimizer=optimizer, **server.lm)
     assert not server.requests
 
 
+@needs_gepa
 def test_stock_gepa_runs_on_a_loaded_program_and_reads_no_file(optimised, serve, tickets, tmp_path):
     _, server, _ = optimised()
     (tmp_path / "secret.txt").write_text("TOP SECRET")

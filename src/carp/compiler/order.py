@@ -4,6 +4,7 @@ import dataclasses
 import os
 import tomllib
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,8 @@ def take(options: dict[str, Any]) -> tuple[Order, Inputs, Settings]:
     settings = resolve(order.preset or ("balanced" if roomy else "fast"), lm=name, **options)
     if settings.optimizer and settings.program in ("encoder", "concepts"):
         raise CarpError(f"--program {settings.program} has no prompt for --optimizer to work on.")
+    if settings.optimizer == "gepa" and not find_spec("gepa"):
+        raise CarpError("--optimizer gepa needs gepa, which DSPy installs only on Python 3.14. Use that, or miprov2.")
     if settings.optimizer == "miprov2":
         require("optuna", "--optimizer miprov2", extra="miprov2")
     return order, inputs, settings
