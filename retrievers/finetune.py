@@ -42,7 +42,7 @@ def finetune(
     model = hardware.cast(copy.deepcopy(encoder.weights), device, hardware.float_type())
     model.requires_grad_(True).train(training.dropout)
     attention = model.config._attn_implementation
-    # A CPU's fused kernel gains nothing from bf16, and plain products do. On CUDA it has failed with dropout.
+    # A CPU's fused kernel gains nothing from bf16, and plain products do. CUDA's is not trusted with dropout.
     if training.dropout or (device.type == "cpu" and model.dtype == torch.bfloat16):
         model.set_attn_implementation("eager")
     _freeze(model, training.frozen_share)
