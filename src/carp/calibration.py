@@ -25,8 +25,9 @@ class Calibration(BaseModel):
 
     def __call__(self, *sources: np.ndarray) -> np.ndarray:
         """Log-probabilities, from one array of scores for each weight."""
-        logits = np.einsum("s,s...->...", self.weights, _finite(sources)) + (self.bias or 0.0)
-        return log_softmax(np.where(np.isfinite(np.array(sources)).all(0), logits, -np.inf), axis=-1)
+        scores, allowed = _finite(sources)
+        logits = np.einsum("s,s...->...", self.weights, scores) + (self.bias or 0.0)
+        return log_softmax(np.where(allowed, logits, -np.inf), axis=-1)
 
     @classmethod
     def fit(cls, sources: Sequence[np.ndarray], targets: Sequence[int], *, bias: bool = False) -> Calibration:
@@ -35,7 +36,7 @@ class Calibration(BaseModel):
         Targets are smoothed by one row's worth, as Platt did, so that a few rows that are all right do not
         make every answer certain.
         """
-        scores, allowed = _finite(sources), np.isfinite(np.array(sources)).all(0)
+        scores, allowed = _finite(sources)
         count, rows, size = scores.shape
         bias = bias and rows >= ROWS_FOR_BIAS * size
         # A label's bias starts from its mean score where it is wrong, which no imbalance of classes moves.
@@ -66,8 +67,11 @@ class Calibration(BaseModel):
         return cls(weights=(minimize_scalar(gap, bounds=(LEAST_WEIGHT, 10)).x,))
 
 
-def _finite(sources: Sequence[np.ndarray]) -> np.ndarray:
-    return np.where(np.isfinite(np.array(sources)), sources, 0.0)
+def _finite(sources: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The scores with zero where they are not finite, and the labels that no source rules out."""
+    scores = np.array(sources)
+    finite = np.isfinite(scores)
+    return np.where(finite, scores, 0.0), finite.all(0)
 
 
 def folds(targets: Sequence[int], count: int = 5) -> list[tuple[np.ndarray, np.ndarray]]:
