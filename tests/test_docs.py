@@ -76,8 +76,8 @@ def test_a_pages_examples_run(page, server, cli):
             exec(code, {"__name__": "example"})
         for line in code.splitlines() if language == "sh" else ():
             words = shlex.split(line.removeprefix("./run ").replace("python compile.py", "carp compile"), comments=True)
-            for library in {"ray", "gepa"} & {word.lstrip("-") for word in words}:  # neither is on Python 3.15
-                pytest.importorskip(library)
+            if sys.version_info >= (3, 15) and {"--ray", "gepa"} & set(words):
+                pytest.skip("Ray and gepa have no release for Python 3.15")
             if words != ["pytest"]:
                 status, _, error = cli(*words[1:], *["--overwrite"] * (words[1] == "compile"))
                 assert (words[0], status) == ("carp", 0), f"{line}: {error}"

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import psutil
 import pytest
@@ -11,11 +12,13 @@ import carp
 from carp.data.sources import records
 from carp.journal import Journal
 
-ray = pytest.importorskip("ray")
+pytestmark = pytest.mark.skipif(sys.version_info >= (3, 15), reason="Ray has no build for Python 3.15")
 
 
 @pytest.fixture(scope="module")
 def cluster():
+    import ray
+
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, _node_ip_address="127.0.0.1")
     yield "auto"
